@@ -1,0 +1,38 @@
+"""AutoML for tables that holds to a memory cap and a deadline."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from snugfit.automl.api import resume, train
+    from snugfit.automl.errors import BudgetError, InputError, SnugfitError
+    from snugfit.automl.estimators import SnugfitClassifier, SnugfitRegressor
+    from snugfit.automl.model.loaded import LoadedModel, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "BudgetError",
+    "InputError",
+    "LoadedModel",
+    "SnugfitClassifier",
+    "SnugfitError",
+    "SnugfitRegressor",
+    "load",
+    "resume",
+    "train",
+]
+
+# Imported on first use, so that `snugfit --help` and the worker pay only for what they need.
+_HOMES = {
+    "api": ("resume", "train"),
+    "errors": ("BudgetError", "InputError", "SnugfitError"),
+    "estimators": ("SnugfitClassifier", "SnugfitRegressor"),
+    "model.loaded": ("LoadedModel", "load"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"snugfit.automl.{home}"), name)
+    raise AttributeError(f"module 'snugfit' has no attribute {name!r}")

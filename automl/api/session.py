@@ -1,0 +1,48 @@
+"""The workers and scratch space of one command."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from snugfit.automl.errors import InputError
+from snugfit.automl.events import Listener, ignore
+from snugfit.automl.runtime.budget import make_budget
+from snugfit.automl.runtime.executor import Executor, LocalExecutor
+from snugfit.automl.runtime.reading import scratch_folder
+
+
+@dataclass(frozen=True)
+class Caller:
+    listener: Listener = ignore
+    is_command: bool = False  # the process is snugfit's own, so the cap covers it
+    started: float | None = None  # on time.monotonic(), if that was before this call
+
+
+@dataclass
+class Session:
+    executor: Executor
+    scratch: Path
+    compile_seconds: float
+
+
+@contextlib.contextmanager
+def session(
+    caller: Caller, max_mem: int | None, threads: int | None = None, cluster: str | None = None
+) -> Iterator[Session]:
+    budget = make_budget(max_mem, threads, caller.listener, caller.is_command)
+    with scratch_folder() as scratch:
+        if cluster:
+            try:
+                from snugfit.automl.runtime.cluster import ClusterExecutor
+            except ImportError:
+                raise InputError(
+                    '--cluster needs Dask. Install the extra, with `pip install ".[dask]"` in the checkout.'
+                ) from None
+        executor = (
+            ClusterExecutor(cluster, max_mem, threads, scratch, caller.listener)
+            if cluster
+            else LocalExecutor(budget, caller.listener)
+        )
+        with contextlib.closing(executor):
+            yield Session(executor, scratch, executor.compile_seconds)

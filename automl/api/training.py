@@ -1,0 +1,219 @@
+"""Training, resuming, and planning a run without making it."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from snugfit.automl.api.session import Caller, Session, session
+from snugfit.automl.config import Config
+from snugfit.automl.config_file import load_config, to_yaml
+from snugfit.automl.data.caches import folder_size
+from snugfit.automl.data.dataset import Manifest
+from snugfit.automl.errors import InputError
+from snugfit.automl.events import Note, Stage, Started
+from snugfit.automl.metrics import METRICS
+from snugfit.automl.runtime import model_jobs
+from snugfit.automl.runtime.budget import IDLE_WORKER
+from snugfit.automl.runtime.executor import run_one
+from snugfit.automl.runtime.job import OutOfMemory, WorkerLost
+from snugfit.automl.runtime.reading import Prepared, Reading, spooled
+from snugfit.automl.search.champion import Clock
+from snugfit.automl.search.loop import Search
+from snugfit.automl.search.publishing import leak_notes, top_columns
+from snugfit.automl.search.run_folder import CONFIG, RunFolder, RunState
+from snugfit.automl.search.summary import summarise
+from snugfit.automl.search.validation import Setup, Wishes, set_up
+from snugfit.automl.units import MIB, format_duration
+
+UNTIMED_CORE_SECONDS = 240.0  # what folds and features are scaled to when there is no deadline
+TEST_BYTES_A_SECOND = 10 * MIB
+
+
+def _default_seconds(size: int) -> float:
+    """Half a minute for a small table, and about half an hour for four gigabytes."""
+    return float(min(max(30, round(3 * (size / MIB) ** 0.5) * 10), 6 * 3600))
+
+
+@dataclass
+class _Command:
+    config: Config
+    caller: Caller
+    session: Session
+    clock: Clock
+    reading: Reading
+    data: Prepared
+
+    def set_up(self, work: Path, state: RunState) -> Setup:
+        config, executor = self.config, self.session.executor
+        if not state.core_seconds:
+            state.core_seconds = state.seconds * executor.budget.threads if state.seconds else UNTIMED_CORE_SECONDS
+        wishes = Wishes(
+            config.task,
+            config.metric,
+            config.positive,
+            config.validation,
+            config.folds,
+            config.seed,
+            state.core_seconds,
+        )
+        if executor.submit(int).result().idle > IDLE_WORKER + 8 * MIB:
+            executor.refresh()
+        setup = run_one(executor, "Setting up", set_up, self.data.folder, work, wishes)
+        target, splits = setup.run.target, setup.run.splits
+        positive = (
+            f", with {target.classes[target.positive]!r} as the positive class" if target.task == "binary" else ""
+        )
+        classes = f" of {len(target.classes):,} classes" * (target.task == "multiclass")
+        task = f"A {target.task} task{classes}{positive}: {splits.trainable:,} rows, {METRICS[target.metric].title} on {splits.description}."
+        for note in (task, *setup.notes):
+            self.caller.listener(Note(note))
+        return setup
+
+
+@contextlib.contextmanager
+def _command(config: Config, caller: Caller, state: RunState) -> Iterator[_Command]:
+    started = caller.started or time.monotonic()
+    if config.label is None:
+        raise InputError("Give --label, the column to predict, here or in a --config file.")
+    with session(caller, config.max_mem, config.threads, config.cluster) as current:
+        clock = Clock(started + current.compile_seconds - state.spent, state.seconds or math.inf)
+        caller.listener(Started(current.executor.budget.cap, state.seconds, state.trials, clock.spent))
+        reading = Reading(
+            current.executor,
+            config.read_options(),
+            caller.listener,
+            current.scratch,
+            time.monotonic() + clock.left - 0.5,
+        )
+        reading.find(config.test)  # a wrong path should not wait until the end
+        with reading.cached(
+            spooled(config.data, current.scratch), config.validation_data, config.max_disk, state.cache_key
+        ) as data:
+            if state.seconds is None and state.trials is None and config.validation != 0:
+                state.seconds, state.patient = (
+                    round(clock.spent) + _default_seconds(folder_size(data.folder) * 4),
+                    False,
+                )
+                clock.seconds = state.seconds
+                caller.listener(
+                    Note(
+                        f"The budget is {format_duration(state.seconds)}, or until trials stop gaining. Set --time to change it."
+                    )
+                )
+                caller.listener(Started(current.executor.budget.cap, state.seconds, None, clock.spent))
+            yield _Command(config, caller, current, clock, reading, data)
+
+
+def _run(command: _Command, folder: RunFolder, state: RunState, setup: Setup) -> dict[str, Any]:
+    config, executor, clock, listener = command.config, command.session.executor, command.clock, command.caller.listener
+    earlier, tests = state.spent, command.reading.find(config.test)
+    state.cache_key, state.cap, state.summary = command.data.folder.name, executor.budget.cap, None
+    folder.save(state)
+    search = Search(config, folder, state, setup, executor, clock, listener)
+    looking = min(0.02 * clock.seconds, 5.0) if setup.run.splits.folds else 0
+    search.champion.other_seconds = looking + (0.7 + tests.size / TEST_BYTES_A_SECOND) * bool(tests.paths)
+    notes, top = list(setup.notes), []
+    if looking and clock.left > 3:
+        notes += (leaks := run_one(executor, "Checking the columns", leak_notes, setup.run))
+        for note in leaks:
+            listener(Note(note))
+    try:
+        search.search()
+    finally:
+        state.spent = clock.spent
+        folder.save(state)
+    extra: dict[str, Any] = {}
+    if tests.paths:
+        listener(Stage("Scoring the test rows"))
+        request = model_jobs.Request(folder.model, tests.paths, config.read_options().dialect, command.session.scratch)
+        extra["test"] = run_one(executor, "Scoring the test rows", model_jobs.evaluate, request)
+    if looking and clock.left > 0:
+        with contextlib.suppress(OutOfMemory, WorkerLost):  # the model matters more than a look at it
+            seconds = min(looking, clock.left)
+            top = (
+                executor.submit(top_columns, setup.run, folder.model, seconds, seconds=clock.left + 0.3).result().result
+            )
+    state.spent = clock.spent
+    state.summary = (
+        summarise(search, command.data.reused, state.spent - earlier)
+        | extra
+        | {"top_columns": top[:10], "notes": notes}
+    )
+    folder.save(state)
+    return state.summary
+
+
+def train(config: Config, folder: RunFolder, caller: Caller) -> dict[str, Any]:
+    state = RunState(config.time, config.trials)
+    with _command(config, caller, state) as command, folder.locked():
+        # Everything that can refuse the input comes before an old run is removed.
+        setup = command.set_up(command.session.scratch, state)
+        folder.clear()
+        folder.tidy()
+        setup = setup.moved_to(folder.work)
+        (folder.path / CONFIG).write_text(
+            to_yaml(config.model_copy(update={"max_mem": command.session.executor.budget.cap})), "utf-8"
+        )
+        return _run(command, folder, state, setup)
+
+
+def resume(folder: RunFolder, options: dict[str, Any], caller: Caller) -> dict[str, Any]:
+    """`time` and `trials` in `options` take the place of what is left of the budget."""
+    with folder.locked():
+        state, given = folder.state(), {key: options.pop(key, None) for key in ("time", "trials")}
+        config = load_config(folder.path / CONFIG, options | given)
+        if any(value is not None for value in given.values()):
+            done = sum(trial.state != "skipped" and trial.origin != "refit" for trial in folder.trials())
+            state.seconds = None if given["time"] is None else state.spent + (config.time or 0)
+            state.trials, state.patient = None if given["trials"] is None else done + (config.trials or 0), True
+        elif state.summary:
+            caller.listener(Note("This run has spent its budget. Give it more with --time or --trials."))
+            return state.summary
+        elif state.seconds:
+            state.seconds = max(state.seconds, state.spent + 3)  # enough to put the model together
+        if not folder.work.is_dir() and folder.trials():
+            raise InputError(f"{folder.work} is gone, so the run cannot go on. Its model still works.")
+        folder.tidy()
+        with _command(config, caller, state) as command:
+            return _run(command, folder, state, command.set_up(folder.work, state))
+
+
+def dry_run(config: Config, caller: Caller) -> dict[str, Any]:
+    """Builds the cache, and says what the governor would do with each trial of the portfolio."""
+    state = RunState(config.time, config.trials)
+    with _command(config.model_copy(update={"time": None}), caller, RunState(None, 1)) as command:
+        folder, executor = RunFolder(command.session.scratch), command.session.executor
+        setup = command.set_up(folder.path, state)
+        search = Search(config, folder, state, setup, executor, command.clock, caller.listener)
+        proposer, trials = search.planner.proposer, []
+        for proposal in map(proposer.from_entry, proposer.entries) if setup.run.splits.folds else [proposer.plain()]:
+            decision = search.decide(proposal, len(search.planner.fits(proposal)), setup.shape)
+            resident = min(getattr(decision.settings, "resident_rows", None) or math.inf, setup.shape.rows)
+            columns = min(getattr(decision.settings, "max_columns", None) or math.inf, setup.shape.columns)
+            trials.append({
+                "trainer": proposal.trainer, "planned_mib": round(decision.planned / MIB, 1), "resident_rows": resident,
+                "resident_columns": columns, "streams": resident < setup.shape.rows or columns < setup.shape.columns,
+                "shrunk": decision.changes, "skipped": decision.skipped,
+            })  # fmt: skip
+        return {
+            "rows": setup.run.splits.trainable, "columns": setup.shape.columns, "cache": str(command.data.folder),
+            "cache_mib": round(folder_size(command.data.folder) / MIB, 1), "cap_mib": round(executor.budget.cap / MIB),
+            "room_mib": round(search.room / MIB), "validation": setup.run.splits.description, "trials": trials,
+        }  # fmt: skip
+
+
+def prepare(config: Config, caller: Caller) -> dict[str, Any]:
+    with _command(config, caller, RunState(None, 1)) as command:
+        manifest, folder = Manifest.load(command.data.folder), command.data.folder
+        for note in manifest.notes:
+            caller.listener(Note(note))
+        return {
+            "cache": str(folder),
+            "rows": manifest.rows,
+            "cache_mib": round(folder_size(folder) / MIB, 1),
+            "cache_reused": command.data.reused,
+        }

@@ -1,0 +1,193 @@
+"""An experiment: every option of `train`, from flags, YAML or Python."""
+
+import dataclasses
+import functools
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from snugfit.automl.data.options import Dialect, KindHint, ReadOptions, checked_encoding, checked_separator
+from snugfit.automl.errors import suggestion
+from snugfit.automl.metrics import METRICS
+from snugfit.automl.units import parse_duration, parse_size
+from snugfit.trainers.losses import Task
+from snugfit.trainers.registry import TRAINERS
+
+LEAST_SECONDS = 5
+PATH_KEYS = ("data", "validation_data", "test", "out")
+
+
+def _one_of(known: Any, what: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise ValueError(f"there is no {what} {name!r}. {suggestion(name, known)}")
+        return name
+
+    return AfterValidator(check)
+
+
+def _from_text(parse: Any) -> BeforeValidator:
+    return BeforeValidator(
+        lambda value: parse(value) if isinstance(value, str) else value, json_schema_input_type=str | float
+    )
+
+
+Size = Annotated[
+    int, _from_text(lambda text: int(text) if text.isdigit() and len(text) > 6 else parse_size(text)), Field(gt=0)
+]
+Duration = Annotated[float, _from_text(parse_duration)]
+Texts = Annotated[
+    list[str],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
+]
+TrainerName = Annotated[str, _one_of(TRAINERS, "trainer")]
+Commas = BeforeValidator(
+    lambda value: value.split(",") if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+)
+FeatureKind = Literal["text", "statistics", "arithmetic"]
+
+
+class SettingError(ValueError):
+    """Carries the key below the one being validated."""
+
+    def __init__(self, key: tuple[str, ...], message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+@functools.cache
+def _adapter(trainer: str) -> TypeAdapter[Any]:
+    return TypeAdapter(TRAINERS[trainer].settings)
+
+
+def checked_setting(trainer: str, name: str, value: Any, key: tuple[str, ...]) -> Any:
+    known = [field.name for field in dataclasses.fields(TRAINERS[trainer].settings)]
+    if name not in known:
+        raise SettingError(key, f"{trainer} has no setting {name!r}. {suggestion(name, known)}")
+    try:
+        return getattr(_adapter(trainer).validate_python({name: value}), name)
+    except ValueError as error:
+        raise SettingError(key, error.errors()[0]["msg"]) from None  # type: ignore[attr-defined]
+
+
+class Range(BaseModel, extra="forbid"):
+    low: int | float
+    high: int | float
+    log: bool = False
+
+
+Space = dict[str, Range | list[Any]]
+
+
+def checked_space(trainer: str, space: Space) -> Space:
+    checked: Space = {}
+    for name, span in space.items():
+        values = [
+            checked_setting(trainer, name, value, (trainer, name))
+            for value in (span if isinstance(span, list) else (span.low, span.high))
+        ]
+        if not values or (isinstance(span, Range) and (values[0] > values[1] or (span.log and values[0] <= 0))):
+            raise SettingError((trainer, name), "give a list of choices, or low at most high (above 0 if log)")
+        checked[name] = values if isinstance(span, list) else Range(low=values[0], high=values[1], log=span.log)
+    return checked
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True, title="snugfit experiment"
+    )
+
+    data: Texts = Field(min_length=1, description="Files, globs or folders, read as one table.")
+    label: str | None = Field(None, description="The column to predict.")
+    task: Task | None = Field(None, description="By default it is guessed from the label.")
+    metric: Annotated[str, _one_of(METRICS, "metric")] | None = Field(None, description=f"One of {', '.join(METRICS)}.")
+    positive: str | None = Field(None, description="The positive class; by default the rarer one.")
+
+    max_mem: Size | None = Field(None, description="The memory cap; by default three quarters of what is available.")
+    max_disk: Size | None = Field(None, description="The most that all dataset caches may take.")
+    max_model_size: Size | None = Field(None, description="The most that model.snug may take.")
+    time: Duration | None = Field(None, description="The deadline for the whole command.")
+    trials: int | None = Field(None, ge=1, description="Stop after this many trials.")
+    threads: int | None = Field(None, ge=1, description="By default, and at most, one for each core.")
+    seed: int = Field(0, ge=0, lt=2**32, description="The seed of every random draw.")
+    cluster: str | None = Field(None, description="The address of a Dask scheduler, or `local`.")
+
+    validation: float | None = Field(
+        None, ge=0, le=0.9, description="Validate on this share of the rows; 0 for one plain fit."
+    )
+    folds: int | None = Field(None, ge=2, le=50, description="Cross-validate on this many folds.")
+    validation_data: Texts = Field([], description="Validate on these files.")
+    test: Texts = Field([], description="Score the final model on these files.")
+    group: str | None = Field(None, description="Rows with one value of this column stay in one fold.")
+    order_by: str | None = Field(None, description="Train on the past by this column, and validate on the future.")
+    weight: str | None = Field(None, description="The column of row weights.")
+
+    columns: dict[str, KindHint] = Field({}, description="Kinds, by a column's name, a glob or a range.")
+    ignore: Texts = Field([], description="Columns to leave out: names, globs or ranges such as a..d.")
+    encoding: Annotated[str, AfterValidator(checked_encoding)] | None = Field(None, description="The text encoding.")
+    separator: Annotated[str, AfterValidator(checked_separator)] | None = Field(
+        None, description="The character between fields."
+    )
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
+    header: bool | None = Field(None, description="Whether the first row names the columns.")
+    skip_bad_rows: bool = Field(False, description="Count and skip rows with too many fields or an unclosed quote.")
+
+    trainers: Annotated[list[TrainerName], Commas] = Field(
+        list(TRAINERS), min_length=1, description="The trainers to try."
+    )
+    features: Annotated[list[FeatureKind], Commas] = Field(
+        ["text", "statistics", "arithmetic"], description="The derived features to try."
+    )
+    settings: dict[TrainerName, dict[str, Any]] = Field(
+        {}, description="Pinned settings. In YAML, each trainer is a key of its own."
+    )
+    search: dict[TrainerName, Space] = Field({}, description="Search ranges, by trainer and setting.")
+
+    out: str | None = Field(None, description="The run's folder; by default a new one under runs/.")
+    overwrite: bool = Field(False, description="Replace the run in `out`.")
+
+    @field_validator("time")
+    @classmethod
+    def _long_enough(cls, seconds: float | None) -> float | None:
+        if seconds is not None and not LEAST_SECONDS <= seconds < math.inf:
+            raise ValueError(f"it must be at least {LEAST_SECONDS}s")
+        return seconds
+
+    @field_validator("settings", "search")
+    @classmethod
+    def _known_settings(cls, value: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if info.field_name == "search":
+            return {trainer: checked_space(trainer, space) for trainer, space in value.items()}
+        return {
+            trainer: {name: checked_setting(trainer, name, pin, (trainer, name)) for name, pin in pins.items()}
+            for trainer, pins in value.items()
+        }
+
+    @model_validator(mode="after")
+    def _one_way_to_validate(self) -> Self:
+        if (self.validation is not None) + (self.folds is not None) + bool(self.validation_data) > 1:
+            raise ValueError("give only one of --validation, --folds and --validation-data")
+        if self.order_by and (self.folds or self.group):
+            raise ValueError("--order-by validates on the latest rows, so it goes with neither --folds nor --group")
+        if self.validation == 0 and (self.trials or 1) > 1:
+            raise ValueError("--validation 0 leaves no rows to compare trials on, so it goes with --trials 1")
+        return self
+
+    def read_options(self) -> ReadOptions:
+        dialect = Dialect(self.encoding, self.separator, self.decimal, self.header, self.skip_bad_rows)
+        implied = self.metric and METRICS[self.metric].tasks[0]
+        task = {None: None, "regression": "regression"}.get(self.task or implied or None, "classes")
+        return ReadOptions(
+            self.label, task, dialect, self.columns, tuple(self.ignore), self.group, self.order_by, self.weight
+        )

@@ -1,0 +1,1 @@
+"""Sources, the schema, binning and the cache."""

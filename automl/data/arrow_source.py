@@ -1,0 +1,211 @@
+"""Parquet and Arrow files, and Arrow tables in memory, as a source."""
+
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snugfit.automl.data.files import is_remote, open_binary, public_name, size_of
+from snugfit.automl.data.numbers import SURVEY, parse_column
+from snugfit.automl.data.source import BLOCK_CELLS, Chunk, Progress, Scan, Span, even_spans, unique_names
+from snugfit.automl.data.strings import Strings, buffer, column_text
+from snugfit.automl.errors import InputError
+from snugfit.trainers.arrays import I32, U8, Array, F64x2, indices
+from snugfit.trainers.draws import row_draws
+
+OPEN_COLUMNS = 64  # an open Parquet column holds a page and a dictionary, about a megabyte in all
+
+
+def _as_text(array: Any) -> Any:
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if pa.types.is_timestamp(array.type):  # in UTC, whatever the machine knows of zones
+        array = array.cast(pa.timestamp(array.type.unit))
+    if pa.types.is_nested(array.type):  # a list of tags reads as text
+        array = pa.array([" ".join(map(str, items or ())) for items in array.to_pylist()], pa.string())
+    if pa.types.is_boolean(array.type):  # as Python and pandas spell them
+        array = pa.DictionaryArray.from_arrays(array.cast(pa.int8()), pa.array(["False", "True"])).dictionary_decode()
+    return array.cast(pa.string())
+
+
+def _is_null(array: Any) -> Array:
+    valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return np.asarray(valid[array.offset : array.offset + len(array)] == 0)
+
+
+@dataclass
+class ArrowBlock:
+    name: str
+    start: int
+    rows: int
+    arrays: dict[int, Any]  # by column
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def numbers(self, columns: I32, styles: U8) -> F64x2:
+        values = np.empty((len(columns), self.rows))
+        for row, column, style in zip(values, columns.tolist(), styles.tolist(), strict=True):
+            array, kind = self.arrays[column], self.arrays[column].type
+            if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+                letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+                dtype = np.dtype(f"{letter}{kind.byte_width}")
+                row[:] = np.frombuffer(array.buffers()[1], dtype, self.rows, array.offset * kind.byte_width)
+                if array.null_count:
+                    row[_is_null(array)] = np.nan
+                if not (style & SURVEY and letter != "f" and (np.abs(row) >= 1e15).any()):  # else long identifiers
+                    continue
+            row[:] = parse_column(self.strings(column).cells(), style & SURVEY if pa.types.is_decimal(kind) else style)
+        return values
+
+    def strings(self, column: int, exact: bool = False) -> Strings:
+        array = _as_text(self.arrays[column])
+        offsets = np.frombuffer(array.buffers()[1], np.int32, self.rows + 1, 4 * array.offset)
+        data = buffer(offsets[-1] - offsets[0])
+        data[: offsets[-1] - offsets[0]] = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+        cells = Strings(data, indices(offsets - offsets[0])).cells()
+        if array.null_count:
+            cells.bounds[_is_null(array)] = 0
+        return column_text(cells, 0, exact)
+
+    def locate(self, row: int) -> str:
+        return f"{self.name}, row {self.start + row + 1:,}"
+
+
+def block_rows(columns: int) -> int:
+    """More than a CSV block has, since each column of each block costs a call."""
+    return int(np.clip(4 * BLOCK_CELLS // max(columns, 1), 16, 2**15))
+
+
+def batch_blocks(name: str, start: int, batch: Any, places: dict[int, int]) -> Iterator[ArrowBlock]:
+    """`places` says where each wanted column is in the batch."""
+    step = min(block_rows(len(places)), max(1, batch.num_rows * 2**23 // max(batch.nbytes, 1)))
+    for first in range(0, batch.num_rows, step):
+        part = batch.slice(first, step)
+        yield ArrowBlock(name, start + first, part.num_rows, {c: part.column(place) for c, place in places.items()})
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise InputError(f"{name} cannot be read; it may be cut short or damaged: {error}") from None
+
+
+@dataclass(frozen=True)
+class ArrowSource:
+    path: str
+    name: str
+    size: int
+    columns: list[str]
+    form: str  # parquet, file or stream
+    counts: list[int]  # rows of each row group, or of the whole file
+    scratch: Path
+    separator = None
+
+    @staticmethod
+    def open(path: str, form: str, scratch: Path) -> "ArrowSource":
+        source = ArrowSource(path, public_name(path), size_of(path), [], form, [], scratch)
+        with source._reader() as reader:
+            if form == "parquet":
+                counts = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
+                return replace(source, columns=unique_names(reader.schema_arrow.names), counts=counts)
+            rows = sum(batch.num_rows for batch in source._ipc_batches([0]))
+            return replace(source, columns=unique_names(reader.schema.names), counts=[rows])
+
+    @property
+    def estimated_rows(self) -> int:
+        return sum(self.counts)
+
+    @contextlib.contextmanager
+    def _reader(self, columns: list[int] | None = None) -> Iterator[Any]:
+        with _explained(self.name), open_binary(self.path) if is_remote(self.path) else pa.OSFile(self.path) as file:
+            if self.form == "parquet":
+                from pyarrow import parquet
+
+                yield parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**16)
+            else:
+                options = pa.ipc.IpcReadOptions(included_fields=columns, use_threads=False)
+                yield (pa.ipc.open_file if self.form == "file" else pa.ipc.open_stream)(file, options=options)
+
+    def _ipc_batches(self, columns: list[int]) -> Iterator[Any]:
+        with self._reader(columns) as reader:
+            yield from map(reader.get_batch, range(reader.num_record_batches)) if self.form == "file" else reader
+
+    def _parquet_blocks(self, span: Span, columns: list[int]) -> Iterator[ArrowBlock]:
+        start, step = sum(self.counts[: span.start]), block_rows(len(columns))
+        with self._reader() as reader:
+            names = reader.schema_arrow.names
+
+            def batches(group: int, wanted: list[int]) -> Any:
+                return reader.iter_batches(step, [group], [names[column] for column in wanted], use_threads=False)
+
+            for group in range(len(self.counts))[span.start : span.stop]:
+                parts = [columns[first : first + OPEN_COLUMNS] for first in range(0, len(columns), OPEN_COLUMNS)]
+                small = self.counts[group] <= step
+                streams = [batches(group, part) for part in parts]
+                for pieces in zip(*streams, strict=True) if small or len(parts) == 1 else self._spilled(streams):
+                    arrays = [array for piece in pieces for array in piece.columns]
+                    yield ArrowBlock(self.name, start, len(arrays[0]), dict(zip(columns, arrays, strict=True)))
+                    start += len(arrays[0])
+
+    def _spilled(self, streams: list[Any]) -> Iterator[list[Any]]:
+        """Read a wide row group one set of columns at a time, through a file, and then across."""
+        with tempfile.TemporaryFile(dir=self.scratch) as spill:
+            places: list[list[tuple[int, int, Any]]] = []
+            while streams:
+                places.append([])
+                for batch in streams.pop(0):
+                    plain = pa.RecordBatch.from_arrays(
+                        [_as_text(a) if pa.types.is_dictionary(a.type) else a for a in batch.columns], batch.schema.names
+                    )  # fmt: skip
+                    schema = places[-1][0][2] if places[-1] else plain.schema
+                    places[-1].append((spill.tell(), spill.write(plain.serialize()), schema))
+            for across in zip(*places, strict=True):
+                pieces = []
+                for offset, length, schema in across:
+                    spill.seek(offset)
+                    pieces.append(pa.ipc.read_record_batch(pa.py_buffer(spill.read(length)), schema))
+                yield pieces
+
+    def _blocks(self, span: Span, columns: list[int]) -> Iterator[ArrowBlock]:
+        if self.form == "parquet":
+            yield from self._parquet_blocks(span, columns)
+            return
+        start = 0
+        for batch in self._ipc_batches(columns):
+            yield from batch_blocks(self.name, start, batch, {column: place for place, column in enumerate(columns)})
+            start += batch.num_rows
+
+    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
+        rows, spans = self.estimated_rows, even_spans(len(self.counts), self.size, span_size)
+        if share >= 1 or not rows:
+            return Scan(self, self, spans, rows, rows)
+        sampled, waiting, writer = 0, [], None
+        for block in self._blocks(Span(), list(range(len(self.columns)))):
+            picks = np.flatnonzero(row_draws(seed, block.start, block.rows) < share)
+            batch = pa.RecordBatch.from_arrays(list(block.arrays.values()), self.columns)
+            waiting.append(batch.take(pa.Array.from_buffers(pa.int64(), len(picks), [None, pa.py_buffer(picks)])))
+            sampled, writer = sampled + len(picks), writer or pa.ipc.new_stream(str(sample_path), batch.schema)
+            if (
+                block.start + block.rows == rows
+                or len(waiting) * len(self.columns) > 20_000
+                or len(waiting) * share > 1
+            ):
+                writer.write_table(pa.Table.from_batches(waiting).combine_chunks())
+                waiting.clear()
+            progress(self.size * block.rows / rows)
+        assert writer
+        writer.close()
+        return Scan(self, replace(self, path=str(sample_path), form="stream", counts=[sampled]), spans, rows, sampled)
+
+    def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
+        for block in self._blocks(span, sorted(set(columns.tolist())) or [0]):
+            yield Chunk.of(block, self.size * block.rows / self.estimated_rows)

@@ -1,0 +1,80 @@
+"""What a command tells whoever is watching."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass
+class Trial:
+    """One line of a run's list of trials."""
+
+    number: int
+    trainer: str
+    settings: dict[str, Any]  # as they really ran
+    origin: str  # quick, portfolio, tpe, promoted, plain or refit
+    derived: bool = False
+    row_share: float = 1.0
+    state: Literal["running", "completed", "pruned", "skipped", "failed"] = "running"
+    shrunk: list[str] = field(default_factory=list)  # what the governor changed
+    reason: str = ""  # why it was skipped or failed
+    planned_mib: float = 0.0  # above the idle worker
+    measured_mib: float | None = None
+    cost: float = 0.0  # as estimated
+    started: float = 0.0  # seconds into the run
+    seconds: float = 0.0
+    score: float | None = None
+    losses: list[float] = field(default_factory=list)  # by fold
+    steps: int | None = None  # that validation chose
+    hurried: bool = False
+    model_bytes: int = 0
+    worker: str = ""
+
+    @property
+    def loss(self) -> float:
+        return sum(self.losses)
+
+
+@dataclass(frozen=True)
+class Started:
+    cap: int
+    seconds: float | None
+    trials: int | None
+    spent: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A step that is under way. `done` and `total` count bytes, or else kernels."""
+
+    name: str
+    done: float = 0
+    total: float = 0
+    in_bytes: bool = True
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Best:
+    metric: str
+    score: float
+    seconds: float
+    weights: dict[int, float]
+
+
+@dataclass(frozen=True)
+class Memory:
+    used: int
+    worker: str = ""
+
+
+Event = Started | Stage | Note | Trial | Best | Memory
+Listener = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The listener of a caller that does not watch."""

@@ -1,0 +1,1 @@
+"""Validation splits, and columns derived for each run and fold."""

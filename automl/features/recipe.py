@@ -1,0 +1,82 @@
+"""What every kind of derived feature provides, and where its training codes go."""
+
+from collections.abc import Callable
+from typing import Protocol, Self
+
+import numpy as np
+
+from snugfit.automl.data.binning import Bins
+from snugfit.automl.data.dataset import CachedPage
+from snugfit.automl.data.page import EncodedPage
+from snugfit.automl.features.row_matrix import RowMatrix
+from snugfit.automl.features.rows import DERIVED_CODES, DERIVED_INDEX, DerivedIndex, RunData
+from snugfit.automl.storage import write_archive
+from snugfit.trainers.arrays import BINS, I32, Array, Arrays
+from snugfit.trainers.protocol import expect
+
+
+class Recipe(Protocol):
+    """Makes some columns of codes from a page."""
+
+    @property
+    def bins(self) -> Bins: ...
+
+    @property
+    def features(self) -> I32:
+        """The encoded features that it reads."""
+
+    @property
+    def texts(self) -> set[int]: ...
+
+    def codes(self, page: EncodedPage) -> Array:
+        """[columns, rows]"""
+
+    def stored(self) -> Arrays: ...
+
+    @classmethod
+    def from_stored(cls, arrays: Arrays) -> Self:
+        """Raises ValueError unless the arrays are safe to hand to kernels."""
+
+
+def stored_bins(arrays: Arrays) -> Bins:
+    width = len(arrays["origin"])
+    shapes = (np.float64, width), (np.float32, width, BINS + 16), (np.float32, width, BINS), (np.int32, width)
+    return Bins(*(expect(arrays[name], *shape) for name, shape in zip(Bins._fields, shapes, strict=True)))
+
+
+class Catalogue:
+    """Collects a run's recipes, each in a file of its own, and the codes that they give its rows."""
+
+    def __init__(self, run: RunData) -> None:
+        self.run, self.stored = run, RowMatrix(run.work / DERIVED_CODES, np.uint8, run.dataset.manifest.rows).create()
+        self.entries: list[dict[str, int | str]] = []
+        self._slots: list[Array] = []
+        self._bins: list[Bins] = []
+        self._used = 0
+
+    @property
+    def width(self) -> int:
+        return sum(len(bins.counts) for bins in self._bins)
+
+    def add(self, recipe: Recipe, *training: Callable[[CachedPage], Array]) -> None:
+        """`training` gives the codes for each split, or for all; without it they are those of prediction."""
+        width, makers = len(recipe.bins.counts), training or (recipe.codes,)
+        for number, make in enumerate(makers):
+            for page in self.run.dataset.pages:
+                self.stored.write(self._used + number * width, page.start, make(page))
+        by_split = np.arange(self.run.splits.folds + 1) % len(makers) * width
+        self._slots.append(self._used + by_split[:, None] + np.arange(width))
+        self._used += width * len(makers)
+        write_archive(self.run.work / f"recipe-{len(self.entries)}.zip", {}, [("recipe", recipe.stored())])
+        self.entries.append({"kind": type(recipe).__name__, "first": self.width, "width": width})
+        self._bins.append(recipe.bins)
+
+    def close(self) -> DerivedIndex:
+        index = DerivedIndex()
+        if self._bins:
+            counts, centres = (
+                np.concatenate([getattr(bins, name) for bins in self._bins]) for name in ("counts", "centres")
+            )
+            index = DerivedIndex(np.hstack(self._slots).astype(np.int32), counts, centres)
+        write_archive(self.run.work / DERIVED_INDEX, self.entries, [("index", vars(index))])
+        return index

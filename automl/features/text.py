@@ -1,0 +1,174 @@
+"""Scores of a linear model on a text or sparse column, as features for the other trainers.
+
+A training row gets the score of a model that did not see it. Rows stream past in shuffled stretches.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from snugfit.automl.data.binning import Bins, fit_bins, to_codes
+from snugfit.automl.data.dataset import CachedPage
+from snugfit.automl.data.page import EncodedPage
+from snugfit.automl.data.strings import Strings
+from snugfit.automl.features.recipe import stored_bins
+from snugfit.automl.features.rows import RunData
+from snugfit.automl.features.splits import NEVER
+from snugfit.automl.features.tokens import BUCKETS, CHARACTERS, PAIRS, WORDS, Vocabulary, count_rows, tokens
+from snugfit.trainers.arrays import F32, I32, U8, Array, Arrays, F32x2, indices
+from snugfit.trainers.losses import derivatives
+from snugfit.trainers.online import MODELS, WHOLE, OnlineLinear, Sparse, sparse_product
+from snugfit.trainers.protocol import expect
+
+STRETCH = 2**16  # bytes of text that are turned into tokens at once
+SHUFFLED = 32  # stretches whose rows are mixed
+WEIGHT_BYTES = 12 * 2**20  # with the bucket tables, this keeps all state under 25 MB
+DENSE_COLUMNS = 192  # of a sparse column's features also go to the other trainers as they are
+RATES = {WORDS: 1.0, CHARACTERS: 1.5, PAIRS: 0.5}
+EPOCHS = 5
+
+
+@dataclass
+class TextScores:
+    text: int
+    kind: int
+    vocabulary: Vocabulary
+    weights: F32x2
+    dense: I32  # the column of each vocabulary entry, or -1; empty for text
+    bins: Bins
+
+    @functools.cached_property
+    def places(self) -> I32:
+        return self.vocabulary.places()
+
+    @property
+    def features(self) -> I32:
+        return indices([])
+
+    @property
+    def texts(self) -> set[int]:
+        return {self.text}
+
+    def rows(self, page: EncodedPage, span: slice) -> Sparse:
+        return self.vocabulary.weigh(tokens(page.text(self.text, span), self.kind), self.places)
+
+    def with_dense(self, rows: Sparse, scores: F32x2) -> F32x2:
+        if not len(self.dense):
+            return scores
+        dense, columns = np.zeros((self.dense.max() + 1, scores.shape[1]), np.float32), self.dense[rows.features]
+        kept = np.flatnonzero(columns >= 0)
+        dense[columns[kept], rows.starts.searchsorted(kept, "right") - 1] = rows.values[kept]
+        return np.vstack([scores, dense])
+
+    def codes(self, page: EncodedPage) -> Array:
+        parts = []
+        for span in page.text_spans(self.text, 4 * STRETCH):
+            rows, scores = self.rows(page, span), np.empty((self.weights.shape[1], span.stop - span.start), np.float32)
+            sparse_product(rows, self.weights, scores)
+            parts.append(to_codes(self.with_dense(rows, scores), self.bins))
+        return np.hstack(parts)
+
+    def stored(self) -> Arrays:
+        own = {"source": indices([self.text, self.kind]), "weights": self.weights, "dense": self.dense}
+        return own | self.vocabulary._asdict() | self.bins._asdict()
+
+    @classmethod
+    def from_stored(cls, arrays: Arrays) -> Self:
+        buckets, bins = expect(arrays["buckets"], np.int32, None, within=(0, BUCKETS)), stored_bins(arrays)
+        vocabulary = Vocabulary(buckets, expect(arrays["factors"], np.float32, len(buckets)))
+        weights = expect(arrays["weights"], np.float32, len(buckets) + 1, None)
+        dense = expect(
+            arrays["dense"], np.int32, len(buckets) if arrays["dense"].size else 0, within=(-1, DENSE_COLUMNS)
+        )
+        text, kind = expect(arrays["source"], np.int32, 2).tolist()
+        if kind not in RATES or len(bins.counts) != weights.shape[1] + dense.max(initial=-1) + 1:
+            raise ValueError("a text model's tables do not fit together")
+        return cls(text, kind, vocabulary, weights, dense, bins)
+
+
+class TextFitter:
+    """Reads about `most_bytes` of the text in all, however much there is."""
+
+    def __init__(self, run: RunData, text: int, kind: int, most_bytes: float) -> None:
+        self.run, self.text, self.kind, self.rng = run, text, kind, np.random.default_rng([run.seed, text, kind])
+        objective, pages = run.target.objective, run.dataset.pages
+        self.loss, every = objective.loss(), [(page, span) for page in pages for span in page.text_spans(text, STRETCH)]
+        stretches = [every[i] for i in self.rng.permutation(len(every))[: int(most_bytes / STRETCH) + 1]]
+        self._labels = functools.lru_cache(4)(self._page_labels)
+        vocabulary, counts = self._vocabulary(stretches[:600])
+        empty = np.empty((0, 0), np.float32)
+        self.recipe = TextScores(text, kind, vocabulary, empty, indices([]), Bins.empty(0, 0))
+        epochs = int(np.clip(most_bytes / STRETCH // len(stretches), 1, EPOCHS))
+        visits = epochs * sum(span.stop - span.start for _, span in stretches)
+        rate = RATES[kind] * (0.2 if objective.task == "regression" else 1) * min(1, (1e5 / visits) ** 0.5)
+        self.model = OnlineLinear(len(vocabulary.buckets), self.loss, objective.baseline(self.loss), rate, visits)
+        for _ in range(epochs):
+            for strings, target, weight, blind in self._shuffled(stretches):
+                self.model.learn(vocabulary.weigh(tokens(strings, kind), self.recipe.places), target, weight, blind)
+        self.recipe.weights = self.model.weights
+        if kind == PAIRS:
+            self.recipe.dense = _dense_columns(self.recipe.weights, counts)
+        values = np.hstack([self._values(page, span) for page, span in stretches[:100]])
+        self.recipe.bins = fit_bins(values[:, :: values.size // 1_000_000 + 1].astype(np.float64))[0]
+        self.gain = self._gain(stretches[:100], values)
+
+    def _page_labels(self, number: int) -> tuple[F32, F32, U8]:
+        """Targets, weights, and the model that is blind to each row. Rows of a holdout teach no model."""
+        page, splits = next(page for page in self.run.dataset.pages if page.start == number), self.run.splits
+        (target, weight), (fold, inner) = self.run.labels(page), self.run.folds(page)
+        if splits.folds > 1:
+            return target, weight, fold % np.uint8(WHOLE)
+        return target, weight * (fold == NEVER), np.where(fold == NEVER, inner % np.uint8(WHOLE), np.uint8(WHOLE))
+
+    def _vocabulary(self, stretches: list[tuple[CachedPage, slice]]) -> tuple[Vocabulary, Array]:
+        counts, rows = np.zeros((BUCKETS, 3), np.float32), 0
+        for page, span in stretches:
+            count_rows(tokens(page.text(self.text, span), self.kind), rows, counts)
+            rows += span.stop - span.start
+        vocabulary = Vocabulary.of(
+            counts, rows, self.kind, WEIGHT_BYTES // (4 * MODELS * self.run.target.objective.outputs)
+        )
+        return vocabulary, counts[vocabulary.buckets, 0]
+
+    def _shuffled(self, stretches: list[tuple[CachedPage, slice]]) -> Iterator[tuple[Strings, F32, F32, U8]]:
+        for chosen in np.array_split(self.rng.permutation(len(stretches)), len(stretches) // SHUFFLED + 1):
+            parts = [stretches[i] for i in sorted(chosen, key=lambda i: stretches[i][0].start)]
+            strings = Strings.join([page.text(self.text, span) for page, span in parts])
+            labels = ([part[span].copy() for part in self._labels(page.start)] for page, span in parts)
+            target, weight, blind = map(np.concatenate, zip(*labels, strict=True))
+            for rows in np.array_split(self.rng.permutation(strings.rows), min(len(parts), strings.rows)):
+                yield strings.take(rows), target[rows], weight[rows], blind[rows]
+
+    def _values(self, page: CachedPage, span: slice) -> F32x2:
+        rows = self.recipe.rows(page, span)
+        return self.recipe.with_dense(rows, self.model.blind_scores(rows, self._labels(page.start)[2][span]))
+
+    def _gain(self, stretches: list[tuple[CachedPage, slice]], values: F32x2) -> float:
+        """How far the scores go with the label, in standard errors."""
+        target, objective = (
+            np.concatenate([self._labels(page.start)[0][span] for page, span in stretches]),
+            self.run.target.objective,
+        )
+        constant = np.repeat(objective.baseline(self.loss)[:, None], len(target), axis=1)
+        scores, gradient = (
+            values[: objective.outputs],
+            derivatives(self.loss, constant, target, np.ones_like(target))[1],
+        )
+        agreement = ((scores.mean(axis=1, keepdims=True) - scores) * gradient).sum(axis=0)
+        return float(agreement.sum() / (np.sqrt(agreement @ agreement) + 1e-20))
+
+    def training_codes(self, page: CachedPage) -> Array:
+        return np.hstack(
+            [to_codes(self._values(page, span), self.recipe.bins) for span in page.text_spans(self.text, 4 * STRETCH)]
+        )
+
+
+def _dense_columns(weights: F32x2, rows_holding: Array) -> I32:
+    """The entries that move the linear scores most."""
+    effect = np.abs(weights[1:]).sum(axis=1) * np.sqrt(rows_holding)
+    chosen, dense = np.argsort(-effect, kind="stable")[:DENSE_COLUMNS], np.full(len(effect), -1, np.int32)
+    dense[chosen] = np.arange(len(chosen))
+    return dense

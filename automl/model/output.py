@@ -1,0 +1,170 @@
+"""Writes predictions as CSV, Parquet or Arrow, by the file's extension."""
+
+import contextlib
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from snugfit.automl.data.source import Block
+from snugfit.automl.data.strings import Strings
+from snugfit.automl.errors import InputError
+from snugfit.automl.metrics import Prediction
+from snugfit.trainers.arrays import I32, Array
+
+# A spreadsheet runs a cell that starts with =, or with +, - or @ and goes on to a call or a command.
+_RUNS = re.compile(r"\s*(=|[-+@].*([A-Za-z_.\d]\s*\(|\|.*!))", re.DOTALL)
+_PHONE = re.compile(r"[-+\d\s().]*")
+_FIRST_BYTES = np.isin(np.arange(256), list(b"=+-@ \t\r\n"))
+FORMATS = {".csv": "csv", ".tsv": "tsv", ".txt": "csv", ".parquet": "parquet", ".pq": "parquet"}
+FORMATS |= {".arrow": "arrow", ".feather": "arrow", "": "csv"}
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+
+
+def output_format(name: str) -> tuple[str, str | None]:
+    """The format and the compression."""
+    path = Path(name.lower())
+    compression = COMPRESSIONS.get(path.suffix)
+    suffix = path.with_suffix("").suffix if compression else path.suffix
+    if suffix not in FORMATS or (compression and FORMATS[suffix] not in ("csv", "tsv")):
+        raise InputError(f"Cannot write {name}: use .csv, .tsv (either may end in .gz or .zst), .parquet or .arrow.")
+    return FORMATS[suffix], compression
+
+
+def defused(text: str) -> str:
+    return f"'{text}" if _RUNS.match(text) and not _PHONE.fullmatch(text) else text
+
+
+def _numbers(values: Array) -> Any:
+    values = np.ascontiguousarray(values)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def _strings(strings: Strings) -> Any:
+    return pa.Array.from_buffers(
+        pa.string(), strings.rows, [None, pa.py_buffer(strings.offsets), pa.py_buffer(strings.data)]
+    )
+
+
+@dataclass
+class Formatter:
+    """Turns a block's predictions into bytes of CSV or an Arrow batch, on any thread."""
+
+    form: str
+    keep: list[str]
+    classes: list[str]
+
+    def __post_init__(self) -> None:
+        self.names = [*self.keep, "prediction", *(f"p_{name}" for name in self.classes)]
+        if len(set(self.names)) < len(self.names):
+            raise InputError("--keep names a column twice, or one that the predictions use. Rename it.")
+        self.as_text = self.form in ("csv", "tsv")
+        spelled = [defused(name) if self.as_text else name for name in self.classes]
+        self._classes, self._defused = Strings.of(spelled), np.array(spelled) != np.array(self.classes)
+
+    def _kept(self, block: Block, column: int) -> tuple[Any, int]:
+        if not self.as_text and (native := getattr(block, "arrays", None)):
+            return native[column], 0
+        strings = block.strings(column, exact=True)
+        suspects = np.flatnonzero(_FIRST_BYTES[strings.data[strings.offsets[:-1]]]) if self.as_text else []
+        if not (count := sum(defused(text) != text for text in map(strings.text, suspects))):
+            return _strings(strings), 0
+        return _strings(Strings.of([defused(strings.text(row)) for row in range(strings.rows)])), count
+
+    def _csv(self, batch: Any) -> Any:
+        sink, delimiter = pa.BufferOutputStream(), "," if self.form == "csv" else "\t"
+        try:  # quotes only if some cell needs them, since Arrow would put them around all text
+            csv.write_csv(
+                batch, sink, csv.WriteOptions(include_header=False, delimiter=delimiter, quoting_style="none")
+            )
+        except pa.ArrowInvalid:
+            csv.write_csv(
+                batch, sink := pa.BufferOutputStream(), csv.WriteOptions(include_header=False, delimiter=delimiter)
+            )
+        return sink.getvalue()
+
+    def header(self) -> Any:
+        return self._csv(
+            pa.RecordBatch.from_arrays([_strings(Strings.of([defused(n)])) for n in self.names], self.names)
+        )
+
+    def format(self, block: Block, kept_columns: I32, prediction: Prediction) -> tuple[Any, int]:
+        """The rows, and how many of their cells were defused."""
+        kept = [self._kept(block, column) for column in kept_columns.tolist()]
+        arrays, count = [array for array, _ in kept], sum(count for _, count in kept)
+        if prediction.chances is None:
+            arrays.append(_numbers(prediction.value))
+        else:
+            arrays += [_strings(self._classes.take(prediction.value)), *map(_numbers, prediction.chances)]
+            count += int(self._defused[prediction.value].sum())
+        batch = pa.RecordBatch.from_arrays(arrays, self.names)
+        return self._csv(batch) if self.as_text else batch, count
+
+
+@contextlib.contextmanager
+def _table_writer(path: Path, form: str, names: list[str]) -> Iterator[Callable[[Any], None]]:
+    """Gathers batches into row groups. The first batch decides the types."""
+    from pyarrow import parquet
+
+    with contextlib.ExitStack() as stack:
+        opened: list[tuple[Any, Any]] = []
+        waiting: list[Any] = []
+
+        def flush() -> None:
+            if not opened:
+                schema = waiting[0].schema if waiting else pa.schema([(name, pa.null()) for name in names])
+                file = (parquet.ParquetWriter if form == "parquet" else pa.ipc.new_file)(str(path), schema)
+                opened.append((stack.enter_context(file), schema))
+            file, schema = opened[0]
+            file.write_table(
+                pa.Table.from_batches([b if b.schema == schema else b.cast(schema) for b in waiting], schema)
+            )
+            waiting.clear()
+
+        def write(batch: Any) -> None:
+            waiting.append(batch)
+            if sum(part.nbytes for part in waiting) > 2**22:
+                flush()
+
+        yield write
+        flush()
+
+
+@contextlib.contextmanager
+def writer(path: Path, formatter: Formatter, compression: str | None, header: bool) -> Iterator[Callable[[Any], None]]:
+    if formatter.as_text:
+        with pa.output_stream(str(path), compression) as stream:
+            stream.write(formatter.header() if header else b"")
+            yield stream.write
+    else:
+        with _table_writer(path, formatter.form, formatter.names) as write:
+            yield write
+
+
+def join_parts(form: str, parts: list[Path], whole: Path) -> None:
+    """Text parts, compressed or not, are simply laid end to end: only the first has a header."""
+    from pyarrow import parquet
+
+    if form in ("csv", "tsv"):
+        with whole.open("wb") as sink:
+            for part in parts:
+                with part.open("rb") as source:
+                    shutil.copyfileobj(source, sink)
+        return
+    with _table_writer(whole, form, ["prediction"]) as write:
+        for part in parts:
+            with pa.OSFile(str(part)) as file:
+                reader = parquet.ParquetFile(file) if form == "parquet" else pa.ipc.open_file(file)
+                batches = (
+                    reader.iter_batches()
+                    if form == "parquet"
+                    else map(reader.get_batch, range(reader.num_record_batches))
+                )
+                for batch in batches:
+                    write(batch)

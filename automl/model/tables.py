@@ -1,0 +1,78 @@
+"""Tables in memory (Arrow, pandas, polars, numpy), read through the same blocks as files."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from snugfit.automl.data.array_source import array_chunks
+from snugfit.automl.data.source import Chunk, unique_names
+from snugfit.automl.errors import InputError
+from snugfit.automl.model.reading import Table
+from snugfit.trainers.arrays import I32
+
+NAME = "the table"
+
+
+def as_paths(data: Any) -> list[str] | None:
+    items = list(data) if isinstance(data, list | tuple) else [data]
+    return (
+        [os.fspath(item) for item in items] if items and all(isinstance(i, str | os.PathLike) for i in items) else None
+    )
+
+
+def as_arrow(data: Any) -> Any:
+    """The columns of a matrix are named column_1, column_2 and so on."""
+    import pyarrow as pa
+
+    if isinstance(data, np.ndarray | list):
+        matrix = _matrix(data)
+        data = dict(zip(unique_names([""] * matrix.shape[1]), matrix.T, strict=True))
+    elif hasattr(data, "iloc"):  # pandas: its index is no column, and its objects may be of mixed types
+        data = dict(
+            zip(unique_names(list(map(str, data.columns))), (column for _, column in data.items()), strict=True)
+        )
+    if not isinstance(data, dict):
+        return pa.table(data)
+
+    def column(values: Any) -> Any:
+        try:
+            return pa.array(values, from_pandas=True)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+    return pa.table({str(name): column(values) for name, values in data.items()})
+
+
+def _matrix(data: Any) -> Any:
+    matrix = data if isinstance(data, np.ndarray) else np.asarray(data, object)
+    if matrix.ndim != 2:
+        raise InputError(
+            f"A table has rows and columns, and this array has {matrix.ndim} dimensions. Use reshape(1, -1) for one row."
+        )
+    return matrix
+
+
+def memory_table(data: Any, trained_columns: list[str]) -> Table:
+    """A matrix has no names, so its columns must be those of the training data, in order, without the label."""
+    if isinstance(data, np.ndarray | list):
+        matrix = _matrix(data)
+        if matrix.shape[1] != len(trained_columns):
+            raise InputError(
+                f"The array has {matrix.shape[1]} columns, and the model was trained on {len(trained_columns)}."
+            )
+        if matrix.dtype.kind in "iuf":
+            return Table(NAME, trained_columns, lambda columns: array_chunks(NAME, matrix))
+        data = dict(zip(trained_columns, matrix.T, strict=True))
+    from snugfit.automl.data.arrow_source import batch_blocks
+
+    table = as_arrow(data)
+
+    def chunks(columns: I32) -> Iterator[Chunk]:
+        start, places = 0, {column: column for column in columns.tolist()}
+        for batch in table.to_batches():
+            yield from (Chunk.of(block, 0) for block in batch_blocks(NAME, start, batch, places))
+            start += batch.num_rows
+
+    return Table(NAME, unique_names(table.column_names), chunks)

@@ -1,0 +1,52 @@
+"""How a memory cap is divided between the command, its worker, and the work."""
+
+from dataclasses import dataclass
+
+from snugfit.automl.errors import BudgetError
+from snugfit.automl.events import Listener, Note
+from snugfit.automl.runtime import system
+from snugfit.automl.units import MIB, format_size
+
+FLOOR = 256 * MIB  # compiling the kernels needs this much, and so does a small job
+# Fixed allowances, above what was measured, so that plans do not depend on a reading of the moment.
+PARENT = 76 * MIB  # Python, numpy, pydantic, Rich and Optuna
+IDLE_WORKER = 92 * MIB  # Python, numpy and llvmlite
+ARROW = 44 * MIB  # more, in a worker that reads or writes through pyarrow
+SLACK = 10 * MIB  # code that is paged in later, which no limit on data covers
+
+
+@dataclass(frozen=True)
+class Budget:
+    cap: int
+    threads: int
+    covers_parent: bool = True  # not in a user's own Python process, whose memory is theirs
+
+    @property
+    def room(self) -> int:
+        """For the work itself."""
+        return self.cap - PARENT - IDLE_WORKER - SLACK
+
+    @property
+    def model_room(self) -> int:
+        """For a model that must predict under this cap."""
+        return int(0.6 * (self.room - ARROW))
+
+    def worker_limit(self) -> int:
+        return self.cap - max(PARENT, system.resident_bytes() + 4 * MIB if self.covers_parent else 0)
+
+
+def make_budget(max_mem: int | None, threads: int | None, listener: Listener, covers_parent: bool = True) -> Budget:
+    available, cores = system.available_memory() + covers_parent * system.resident_bytes(), system.available_cores()
+    if max_mem is not None and max_mem < FLOOR:
+        raise BudgetError(
+            f"--max-mem {format_size(max_mem)} is below the floor of {format_size(FLOOR)}. Give at least that."
+        )
+    if available < FLOOR:
+        raise BudgetError(
+            f"Only {format_size(available)} of memory is available, below the floor of {format_size(FLOOR)}."
+        )
+    cap = max_mem or max(FLOOR, available * 3 // 4)
+    if cap > available:
+        cap = max(FLOOR, available * 9 // 10)
+        listener(Note(f"--max-mem is lowered to {format_size(cap)}: only {format_size(available)} is available."))
+    return Budget(cap, min(threads or cores, cores), covers_parent)

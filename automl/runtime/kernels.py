@@ -1,0 +1,86 @@
+"""The one-time compilation, in short-lived processes that stay under the cap."""
+
+import importlib
+import math
+import os
+import queue
+import subprocess
+import threading
+import time
+
+import psutil
+from filelock import FileLock
+
+from snugfit.automl.errors import InputError, SnugfitError
+from snugfit.automl.events import Listener, Stage
+from snugfit.automl.runtime import system
+from snugfit.automl.runtime.worker import Worker
+from snugfit.automl.units import MIB
+from snugfit.trainers.jit.loader import Kernel, compile_command, kernel_folder
+
+COMPILER_BYTES = 260 * MIB
+MODULES = ("snugfit.automl.model.model", "snugfit.automl.features.checks", "snugfit.automl.data.opening")
+SLOWEST = "snugfit.trainers.gbdt.rounds:boost"  # takes as long as half of the others
+
+
+def missing_kernels() -> list[str]:
+    for module in MODULES:
+        importlib.import_module(module)
+    return [name for name, kernel in Kernel.registry.items() if not kernel.path.exists()]
+
+
+def _compile_share(names: list[str], processes: list[psutil.Popen], done: "queue.SimpleQueue[bool]") -> None:
+    """Reports each kernel, then False."""
+    environment = (
+        os.environ | system.WORKER_ENVIRONMENT | {"MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRIM_THRESHOLD_": "65536"}
+    )
+    pipe = subprocess.PIPE
+    with psutil.Popen(
+        compile_command(names), stdin=pipe, stdout=pipe, env=environment, **system.OWN_PROCESS_GROUP
+    ) as process:
+        processes.append(process)
+        for _ in process.stdout:
+            done.put(True)
+    done.put(False)
+
+
+def compile_missing(worker: Worker, listener: Listener) -> float:
+    """Returns the seconds that it took, which no deadline counts."""
+    if not (missing := worker.call(missing_kernels, (), lambda amount: None, math.inf).result):
+        return 0.0
+    started = time.monotonic()
+    worker.stop()
+    try:
+        kernel_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+        with FileLock(kernel_folder() / ".lock"):
+            missing = worker.call(missing_kernels, (), lambda amount: None, math.inf).result  # another run may have
+            worker.stop()
+            _compile(missing, worker, listener)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write kernels to {kernel_folder()} ({error.strerror}). Set SNUGFIT_KERNELS to a writable folder."
+        ) from None
+    return time.monotonic() - started
+
+
+def _compile(names: list[str], worker: Worker, listener: Listener) -> None:
+    at_once = max(1, min(worker.budget.threads, 3, (worker.budget.cap - system.resident_bytes()) // COMPILER_BYTES))
+    rest = [name for name in names if name != SLOWEST]
+    shares = [share for share in ([SLOWEST] * (SLOWEST in names), rest[0::3], rest[1::3], rest[2::3]) if share]
+    processes: list[psutil.Popen] = []
+    done, compiled, running = queue.SimpleQueue[bool](), 0, 0
+    try:
+        while shares or running:
+            listener(Stage("Compiling kernels, once", compiled, len(names), in_bytes=False))
+            while shares and running < at_once:
+                threading.Thread(target=_compile_share, args=[shares.pop(0), processes, done], daemon=True).start()
+                running += 1
+            finished = done.get()
+            compiled, running = compiled + finished, running - (not finished)
+            worker.note_use(sum(map(system.resident_bytes, processes)))
+    finally:
+        for process in processes:
+            if process.poll() is None:
+                process.kill()
+    if compiled < len(names):
+        raise SnugfitError("The kernels could not be compiled. Reinstall numba, and run `snugfit doctor`.")

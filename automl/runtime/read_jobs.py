@@ -1,0 +1,129 @@
+"""The jobs that turn files into a cache or a description."""
+
+import functools
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from snugfit.automl.data import dataset, files, shard
+from snugfit.automl.data.describe import describe
+from snugfit.automl.data.opening import open_source
+from snugfit.automl.data.options import ReadOptions
+from snugfit.automl.data.sample import Sample
+from snugfit.automl.data.schema import Schema, infer_schema
+from snugfit.automl.data.source import Scan, Source, Span
+from snugfit.automl.runtime.job import context
+from snugfit.automl.units import MIB
+from snugfit.trainers.threads import in_order
+
+
+@dataclass
+class Files:
+    paths: list[str]
+    identities: list[str]
+    size: int
+
+
+def reading_threads(columns: int, reserved: int = 0) -> int:
+    """A thread holds a chunk of text, its cells' bounds, and their numbers."""
+    return context.threads_for(10 * MIB if columns <= 1000 else 24 * MIB, reserved + 16 * MIB + 500 * columns)
+
+
+def list_files(patterns: list[str]) -> tuple[list[str], int]:
+    """The paths, and their size in all."""
+    paths = files.expand(patterns)
+    return paths, sum(map(files.size_of, paths))
+
+
+def find_files(patterns: list[str]) -> Files:
+    paths, size = list_files(patterns)
+    known: dict[object, str] = {}  # links to one file are read once
+
+    def identity(path: str) -> str:
+        key = path if files.is_remote(path) else ((status := os.stat(path)).st_dev, status.st_ino or path)
+        return known.get(key) or known.setdefault(key, files.identity(path))
+
+    return Files(paths, [identity(path) for path in paths], size)
+
+
+def open_sources(paths: list[str], options: ReadOptions, scratch: Path) -> list[Source]:
+    expected = [options.label] if options.label else []
+    sources = [open_source(paths[0], options.dialect, expected, scratch)]
+    for path in paths[1:]:
+        sources.append(open_source(path, options.dialect, sources[0].columns, scratch))
+        if sources[-1].columns == sources[0].columns:
+            sources[-1].columns[:] = sources[0].columns  # one copy of the names, however many files
+    return sources
+
+
+def parsing_rate(source: Source) -> float:
+    """Stored bytes a second that all threads could turn into numbers, at best."""
+    columns, size, seconds = np.arange(len(source.columns), dtype=np.int32), 0.0, 1e-9
+    for _, chunk in zip(range(4), source.chunks(Span(), columns), strict=False):
+        started = time.thread_time()
+        chunk.parse().numbers(columns, np.zeros(len(columns), np.uint8))
+        size, seconds = chunk.size or size, time.thread_time() - started + 1e-9
+    return context.threads * size / seconds
+
+
+def scan(source: Source, share: float, seed: int, span_size: int, sample_path: Path) -> Scan:
+    return source.scan(share, seed, span_size, sample_path, context.progress)
+
+
+def _infer(scans: list[Scan], options: ReadOptions, every_column: bool) -> Schema:
+    names = scans[0].source.columns
+    return infer_schema(Sample(scans, names, reading_threads(len(names), 48 * MIB)), options, every_column)
+
+
+def write_schema(scans: list[Scan], options: ReadOptions, folder: Path) -> int:
+    """Returns about the bytes that the cache will take."""
+    schema = _infer(scans, options, False)
+    schema.save(folder / dataset.SCHEMA)
+    texts = 0.0
+    if schema.encoder.texts:
+        sample = Sample(scans, schema.names, 1)
+        texts = sum(4 + text.lengths.mean() for _, text in sample.texts(np.array(list(schema.encoder.texts.values()))))
+    return int(sum(scan.rows for scan in scans) * (shard.row_bytes(schema) + texts))
+
+
+@functools.lru_cache(1)
+def _schema(folder: Path) -> Schema:
+    return Schema.load(folder / dataset.SCHEMA)
+
+
+def write_shard(folder: Path, number: int, spans: list[tuple[Source, Span]]) -> None:
+    """One that an interrupted read left whole is kept."""
+    path, schema = dataset.shard_path(folder, number), _schema(folder)
+    if shard.is_intact(path):
+        context.progress(sum(span.size for _, span in spans))
+    else:
+        block = max(shard.BLOCK_BYTES, shard.LEAST_ROWS * shard.row_bytes(schema))
+        shard.write_shard(path, schema, spans, reading_threads(len(schema.names), block), context.progress)
+
+
+def finish(folder: Path, shards: int, training_shards: int) -> None:
+    _schema.cache_clear()
+    dataset.finish(folder, shards, training_shards)
+
+
+def is_intact(folder: Path) -> bool:
+    try:
+        manifest = dataset.open_dataset(folder).manifest
+    except (OSError, ValueError, TypeError, KeyError):
+        return False
+    paths = [dataset.shard_path(folder, number) for number in range(len(manifest.blocks))]
+    intact = manifest.format == dataset.FORMAT and all(in_order(shard.is_intact, paths, context.threads))
+    if not intact:
+        dataset.open_dataset.cache_clear()
+    return intact
+
+
+def inspect(scans: list[Scan], options: ReadOptions) -> dict[str, Any]:
+    schema = _infer(scans, options, True)
+    described = describe(schema, [scan.source for scan in scans], reading_threads(len(schema.names)), context.progress)
+    task = schema.label and ("regression" if schema.label.amounts else "classes")
+    return described | {"label": schema.label and schema.label.name, "label_holds": task}

@@ -1,0 +1,230 @@
+"""Leads the reading of a dataset: scan, infer, encode, in jobs that any worker can run."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from snugfit.automl.data import caches, dataset
+from snugfit.automl.data.files import public_name
+from snugfit.automl.data.options import ReadOptions
+from snugfit.automl.data.sample import sample_share
+from snugfit.automl.data.source import Scan, Source, Span
+from snugfit.automl.errors import BudgetError, InputError
+from snugfit.automl.events import Listener, Note, Stage
+from snugfit.automl.runtime import read_jobs, system
+from snugfit.automl.runtime.executor import Executor, run_all, run_one
+from snugfit.automl.runtime.read_jobs import Files
+from snugfit.automl.units import MIB, format_duration
+
+LEAST_SHARD, MOST_SHARDS = 128 * MIB, 1000
+JUDGE_AFTER = 1.5  # seconds of reading, before its speed is held against the deadline
+
+
+@dataclass
+class Prepared:
+    folder: Path
+    reused: bool
+    size: int  # of the input
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Beside the caches: that disk is large and all workers see it, while /tmp is often memory."""
+    root = caches.cache_root()
+    try:
+        root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder = tempfile.TemporaryDirectory(prefix="scratch-", dir=root, ignore_cleanup_errors=True)
+    except OSError:  # a read-only home does not stop a command that needs no cache
+        folder = tempfile.TemporaryDirectory(prefix="snugfit-", ignore_cleanup_errors=True)
+    with folder as path:
+        yield Path(path)
+
+
+def spooled(patterns: list[str], scratch: Path) -> list[str]:
+    """The same list, with each pipe copied to a file, since input is read more than once."""
+
+    def spool(place: int, pattern: str) -> str:
+        if pattern != "-" and not (os.path.exists(pattern) and stat.S_ISFIFO(os.stat(pattern).st_mode)):
+            return pattern
+        with (
+            sys.stdin.buffer if pattern == "-" else open(pattern, "rb") as pipe,
+            open(scratch / f"pipe-{place}", "wb") as copy,
+        ):
+            shutil.copyfileobj(pipe, copy)
+        return copy.name
+
+    return [spool(place, pattern) for place, pattern in enumerate(patterns)]
+
+
+class Meter:
+    """Reports a pass over the input, and gives up early if the deadline cannot be met."""
+
+    def __init__(
+        self, name: str, total: float, listener: Listener, deadline: float = math.inf, then: float = 0
+    ) -> None:
+        self.name, self.total, self.listener, self.deadline, self.then = name, total, listener, deadline, then
+        self.done, self.started = 0.0, time.monotonic()
+        self(0)
+
+    def __call__(self, amount: float) -> None:
+        self.done = min(self.done + amount, self.total)
+        self.listener(Stage(self.name, self.done, self.total))
+
+    def check(self) -> None:
+        now = time.monotonic()
+        if now > self.deadline or (now - self.started > JUDGE_AFTER and self.done):
+            left = (now - self.started) * (self.total / max(self.done, 0.01 * self.total, 1) - 1) + self.then
+            if now + 0.7 * left > self.deadline:  # the estimate may be somewhat high
+                raise BudgetError(
+                    f"Reading the data needs about {format_duration(left)} more, and --time leaves "
+                    f"{format_duration(max(self.deadline - now, 0))}. Give more time, or run `snugfit prepare` first."
+                )
+
+
+@dataclass
+class Reading:
+    executor: Executor
+    options: ReadOptions
+    listener: Listener
+    scratch: Path
+    deadline: float = math.inf
+
+    def find(self, patterns: list[str]) -> Files:
+        return run_one(self.executor, "Reading", read_jobs.find_files, patterns) if patterns else Files([], [], 0)
+
+    def scan(self, paths: list[str], sampled: int | None = None) -> list[Scan]:
+        """Only the first `sampled` files decide the schema."""
+        sources = run_one(self.executor, "Reading", read_jobs.open_sources, paths, self.options, self.scratch)
+        size, own = sum(source.size for source in sources), sources[:sampled]
+        share = sample_share(sum(s.estimated_rows for s in own), len(sources[0].columns), sum(s.size for s in own))
+        parsing = 0.0
+        if size > LEAST_SHARD and self.deadline < math.inf:
+            parsing = (
+                size
+                / self.executor.slots
+                / max(run_one(self.executor, "Reading", read_jobs.parsing_rate, sources[0]), 1)
+            )
+        meter = Meter("Scanning", size, self.listener, self.deadline, parsing)
+        jobs = [(s, share, n, _shard_size(size), self.scratch / f"sample-{n}") for n, s in enumerate(sources)]
+        return run_all(self.executor, "Reading", read_jobs.scan, jobs, meter, meter.check)
+
+    @contextlib.contextmanager
+    def cached(
+        self, patterns: list[str], validation: list[str], max_disk: int | None, expected_key: str = ""
+    ) -> Iterator[Prepared]:
+        """The cache of these files, built if need be, and safe from eviction meanwhile."""
+        if len(patterns) == 1 and caches.is_cache(Path(patterns[0])):
+            yield self._given_cache(Path(patterns[0]).absolute(), validation)
+            return
+        own, external = self.find(patterns), self.find(validation)
+        recipe = [dataset.FORMAT, asdict(self.options), own.identities, external.identities]
+        key = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:20]
+        if expected_key not in ("", key):
+            raise InputError("The data has changed since this run began, so it cannot go on. Train a new run.")
+        with contextlib.ExitStack() as stack:
+            try:
+                folder = stack.enter_context(caches.using(key, " ".join(map(public_name, patterns))))
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write to {caches.cache_root()} ({error.strerror}). Set SNUGFIT_CACHE to a writable folder."
+                ) from None
+            with self._building(folder):
+                reused = (folder / dataset.MANIFEST).exists() and run_one(
+                    self.executor, "Reading", read_jobs.is_intact, folder
+                )
+                if not reused:
+                    self._build(folder, own, external, max_disk)
+            yield Prepared(folder, reused, own.size + external.size)
+
+    def _given_cache(self, folder: Path, validation: list[str]) -> Prepared:
+        if not run_one(self.executor, "Reading", read_jobs.is_intact, folder):
+            raise InputError(
+                f"The cache {folder} is unfinished, damaged or of another version. Prepare and copy it again."
+            )
+        label = dataset.Manifest.load(folder).label
+        if self.options != ReadOptions(label, self.options.task) or validation:
+            raise InputError(
+                f"The cache {folder} was prepared with --label {label!r}. Give that label, and no other reading option."
+            )
+        return Prepared(folder, True, caches.folder_size(folder))
+
+    @contextlib.contextmanager
+    def _building(self, folder: Path) -> Iterator[None]:
+        lock = FileLock(folder / "build.lock")
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.5)
+            except Timeout:
+                self.listener(Stage("Waiting for another run that reads the same data"))
+                if time.monotonic() > self.deadline:
+                    raise BudgetError(
+                        "Another run was still reading this data when --time ran out. Try again later."
+                    ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _build(self, folder: Path, own: Files, external: Files, max_disk: int | None) -> None:
+        if (folder / dataset.MANIFEST).exists():
+            self.listener(Note("The cache was damaged, so its damaged parts are read again."))
+            (folder / dataset.MANIFEST).unlink()
+        try:
+            scans = self.scan(own.paths + external.paths, len(own.paths))
+            self.listener(Stage("Finding the kinds of the columns"))
+            size = run_one(
+                self.executor, "Reading", read_jobs.write_schema, scans[: len(own.paths)], self.options, folder
+            )
+            caches.make_room(folder, size * (own.size + external.size) // max(own.size, 1), max_disk)
+            if size > self.executor.budget.cap / 4 and system.is_in_memory(folder):
+                self.listener(
+                    Note(f"{folder.parent} is in memory, which the cap does not cover. Set SNUGFIT_CACHE to a disk.")
+                )
+            shard_size = _shard_size(sum(scan.source.size for scan in scans))
+            first, second = (_shards(part, shard_size) for part in (scans[: len(own.paths)], scans[len(own.paths) :]))
+            meter = Meter("Reading", sum(scan.source.size for scan in scans), self.listener, self.deadline)
+            jobs = [(folder, number, spans) for number, spans in enumerate(first + second)]
+            run_all(self.executor, "Reading", read_jobs.write_shard, jobs, meter, meter.check)
+        except InputError:
+            self._check_unchanged(folder, own, external)  # which would explain any error
+            raise
+        self._check_unchanged(folder, own, external)
+        run_one(self.executor, "Reading", read_jobs.finish, folder, len(jobs), len(first))
+
+    def _check_unchanged(self, folder: Path, *groups: Files) -> None:
+        for group in groups:
+            for path, before, now in zip(group.paths, group.identities, self.find(group.paths).identities, strict=True):
+                if before != now:
+                    for marker in folder.glob("*.info"):
+                        marker.unlink()
+                    raise InputError(f"{public_name(path)} changed while it was read. Run again once it is complete.")
+
+
+def _shard_size(total: int) -> int:
+    return max(LEAST_SHARD, total // MOST_SHARDS)
+
+
+def _shards(scans: list[Scan], shard_size: int) -> list[list[tuple[Source, Span]]]:
+    """Large files are cut and small ones joined, by their sizes alone."""
+    shards: list[list[tuple[Source, Span]]] = []
+    filled = math.inf
+    for scan in scans:
+        for span in scan.spans:
+            if filled >= shard_size / 4:
+                shards.append([])
+                filled = 0
+            shards[-1].append((scan.source, span))
+            filled += span.size
+    return shards

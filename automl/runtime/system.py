@@ -1,0 +1,116 @@
+"""Every call that is particular to an operating system."""
+
+import contextlib
+import ctypes
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+# Read by the C libraries as they load, so they are set for workers and cannot be changed later.
+WORKER_ENVIRONMENT = {
+    "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),  # larger arrays go back to the system when freed
+    "MALLOC_TRIM_THRESHOLD_": str(8 * 2**20),
+    "MALLOC_ARENA_MAX": "1",
+    "NUMPY_MADVISE_HUGEPAGE": "0",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
+}
+OWN_PROCESS_GROUP: dict[str, Any] = {"creationflags": 0x200} if sys.platform == "win32" else {"process_group": 0}
+
+
+def _read(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text()
+    return ""
+
+
+def _fields(path: Path) -> dict[str, int]:
+    rows = (line.replace(":", " ").split() for line in _read(path).splitlines())
+    return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
+
+
+def _control_groups(controller: str, root: Path) -> list[Path]:
+    """The folders of this process's group and of those above it, in cgroup v1 and v2."""
+    folders = []
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            folders += [root / "sys/fs/cgroup" / controllers / part for part in (group, *group.parents)]
+    return folders
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """What this process could use, counting page cache as free, within any container's limit."""
+    available = psutil.virtual_memory().available
+    for folder in _control_groups("memory", root):
+        for limit_file, usage_file in (
+            ("memory.max", "memory.current"),
+            ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+        ):
+            if (limit := _read(folder / limit_file).strip()).isdigit():
+                stat = _fields(folder / "memory.stat")
+                cache = sum(stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file"))
+                available = min(available, int(limit) - max(int(_read(folder / usage_file) or 0) - cache, 0))
+    return int(available)
+
+
+def available_cores(root: Path = Path("/")) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for folder in _control_groups("cpu", root):
+        words = (
+            _read(folder / "cpu.max") or _read(folder / "cpu.cfs_quota_us") + " " + _read(folder / "cpu.cfs_period_us")
+        ).split()
+        if len(words) == 2 and words[0].isdigit():
+            cores = min(cores, math.ceil(int(words[0]) / int(words[1])))
+    return cores
+
+
+def resident_bytes(process: psutil.Process | None = None) -> int:
+    with contextlib.suppress(psutil.Error):
+        return int((process or psutil.Process()).memory_info().rss)
+    return 0
+
+
+def high_water_mark() -> int:
+    """This process's peak, where the system keeps one that is not inherited from the parent; else 0."""
+    return _fields(Path("/proc/self/status")).get("VmHWM", 0) * 1024
+
+
+def release_free_memory() -> None:
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+def limit_growth(more: int | None) -> None:
+    """Make allocations fail once this process has grown by `more` bytes. None lifts the limit."""
+    if sys.platform == "linux":
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        soft = hard if more is None else _fields(Path("/proc/self/status")).get("VmData", 0) * 1024 + max(more, 0)
+        resource.setrlimit(resource.RLIMIT_DATA, (soft if hard < 0 else min(soft, hard), hard))
+
+
+def limit_is_enforced() -> bool:
+    """macOS, Windows and gVisor have no such limit, or ignore it."""
+    limit_growth(2**22)
+    try:
+        bytes(2**25)
+    except MemoryError:
+        return True
+    finally:
+        limit_growth(None)
+    return False
+
+
+def is_in_memory(folder: Path) -> bool:
+    """Whether files there take memory, as on tmpfs."""
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(mount.mountpoint)]
+    return bool(mounts) and max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype in ("tmpfs", "ramfs")

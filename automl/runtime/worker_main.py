@@ -1,0 +1,110 @@
+"""The worker process: it runs one job at a time under a limit on its growth, and ends with its parent.
+
+Jobs and answers are pickles on its standard input and output, which only its parent holds.
+"""
+
+import errno
+import gc
+import os
+import pickle
+import queue
+import sys
+import threading
+import time
+import traceback
+from typing import IO, Any
+
+import numpy as np
+
+from snugfit.automl.errors import BudgetError, InputError, SnugfitError
+from snugfit.automl.runtime import system
+from snugfit.automl.runtime.budget import SLACK
+from snugfit.automl.runtime.job import Outcome, OutOfMemory, context
+from snugfit.trainers.jit.loader import engine
+from snugfit.trainers.threads import as_team
+
+PROGRESS_SECONDS = 0.1
+
+
+class _Channel:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._lock, self._amount, self._sent = file, threading.Lock(), 0.0, 0.0
+
+    def send(self, kind: str, value: Any) -> None:
+        message = pickle.dumps((kind, value))
+        with self._lock:
+            self._file.write(message)
+            self._file.flush()
+
+    def progress(self, amount: float, flush: bool = False) -> None:
+        self._amount += amount
+        if self._amount and (flush or time.monotonic() - self._sent > PROGRESS_SECONDS):
+            amount, self._amount, self._sent = self._amount, 0.0, time.monotonic()
+            self.send("progress", amount)
+
+
+def _listen(requests: "queue.SimpleQueue[bytes]") -> None:
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:  # the parent is gone, however it ended
+        os._exit(0)
+
+
+def _reserve_blas_buffers(threads: int) -> None:
+    """BLAS maps a large, mostly untouched buffer for each caller, and aborts if it cannot. So do that first."""
+
+    def multiply(thread: int) -> None:
+        square, until = np.ones((192, 192), np.float32), time.monotonic() + 0.004 * threads
+        while (square @ square).any() and time.monotonic() < until:
+            pass
+
+    as_team(multiply, threads)
+
+
+def _explained(error: BaseException) -> BaseException:
+    if isinstance(error, SnugfitError):
+        return error
+    if (
+        isinstance(error, MemoryError)
+        or "can't start new thread" in str(error)
+        or getattr(error, "errno", 0) == errno.ENOMEM
+    ):
+        return OutOfMemory()
+    if isinstance(error, OSError):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return BudgetError("The disk is full. Free some space, or point SNUGFIT_CACHE and --out to another disk.")
+        return InputError(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    return RuntimeError("".join(traceback.format_exception(error)))
+
+
+def main() -> None:
+    for name in ("pandas", "scipy"):  # other libraries would import them for being there, at 70 MB
+        sys.modules[name] = None  # type: ignore[assignment]
+    channel, requests = _Channel(os.fdopen(os.dup(1), "wb")), queue.SimpleQueue[bytes]()
+    os.dup2(2, 1)  # a stray print must not reach the channel
+    threading.stack_size(2**20)
+    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    context.progress, reserved = channel.progress, 0
+    engine()  # so that it counts as idle memory: no limit on data covers a library's code
+    while True:
+        limit, context.threads, function, arguments = pickle.loads(requests.get())
+        if context.threads > reserved:
+            _reserve_blas_buffers(reserved := context.threads)
+        idle, mark = system.resident_bytes(), system.high_water_mark()
+        context.room = limit - idle - SLACK
+        channel.send("idle", idle)
+        system.limit_growth(context.room)
+        try:
+            result = function(*arguments)
+            peak = system.high_water_mark()
+            answer: tuple[str, Any] = "done", Outcome(result, idle, peak if peak > mark else idle)
+        except BaseException as error:
+            system.limit_growth(None)
+            answer = "error", _explained(error)
+        system.limit_growth(None)
+        channel.progress(0, flush=True)
+        channel.send(*answer)
+        function = arguments = result = answer = None  # type: ignore[assignment]
+        gc.collect(1)
+        system.release_free_memory()

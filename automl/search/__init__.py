@@ -1,0 +1,1 @@
+"""The search: proposals, trials, the ensemble, and the run that records them."""

@@ -1,0 +1,162 @@
+"""Decides what to try next, on how many rows, and for how long.
+
+Without a deadline, no decision here reads a clock: trainers take turns in a fixed order.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+
+from snugfit.automl.events import Trial
+from snugfit.automl.features.rows import sampled_rows
+from snugfit.automl.features.splits import Splits
+from snugfit.automl.search.proposals import Proposal, Proposer
+from snugfit.trainers.protocol import Shape
+from snugfit.trainers.registry import TRAINERS
+
+QUICK_CELLS, LEAST_SAMPLE = 3_000_000, 5000
+OPENING = 4  # portfolio entries that run in their order, before the ensemble's weights share out the time
+ROTATION = ("gbdt", "mlp", "gbdt", "forest", "gbdt", "mlp", "gbdt", "linear")
+EXPLORING = 0.2  # the share of the time spent on samples, when all rows are too many to search on
+MOST_REFUSALS = 12
+
+
+@dataclass
+class Planner:
+    proposer: Proposer
+    splits: Splits
+    shapes: dict[bool, Shape]  # without and with the derived features
+    threads: int
+    trials: list[Trial]  # finished and running
+    _turns: Counter[str] = field(default_factory=Counter)
+    _refusals: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._turns.update(trial.trainer for trial in self.trials if trial.origin in ("portfolio", "tpe"))
+
+    def shape(self, proposal: Proposal) -> Shape:
+        shape = self.shapes[proposal.derived]
+        return replace(shape, rows=sampled_rows(shape.rows, proposal.row_share))
+
+    def fits(self, proposal: Proposal) -> list[int]:
+        """The split of each fit. On a holdout, a trainer that cannot share threads fits twice, to be averaged."""
+        twice = self.splits.folds == 1 and not TRAINERS[proposal.trainer].threaded and proposal.trainer != "linear"
+        return [0, 0] if twice else list(range(max(self.splits.folds, 1)))
+
+    def cost(self, proposal: Proposal) -> float:
+        """Seconds by the trainer's own estimate, with the pass over all rows that a sample needs."""
+        trainer, fits, whole = TRAINERS[proposal.trainer], len(self.fits(proposal)), self.shapes[proposal.derived]
+        one = trainer.cost(self.shape(proposal), proposal.settings) + 1e-9 * whole.rows * (40 + 0.3 * whole.columns)
+        return 0.03 + one * (fits / self.threads if trainer.threaded else math.ceil(fits / self.threads))
+
+    def seconds(self, proposal: Proposal) -> float:
+        """The estimate, corrected by how this trainer's last trials really went."""
+        own = [
+            t for t in self.trials if t.trainer == proposal.trainer and t.state == "completed" and t.origin != "quick"
+        ]
+        ratios = [trial.seconds / trial.cost * (1.6 if trial.hurried else 1) for trial in own[-4:]]
+        return self.cost(proposal) * float(np.exp(np.mean(np.log(ratios))) if ratios else 1)
+
+    def quick(self) -> Proposal:
+        proposal, shape = self.proposer.quick(), self.shapes[False]
+        rows = max(
+            QUICK_CELLS / max(len(self.fits(proposal)) / 2, 1) / (min(shape.columns, 128) + 4 * shape.outputs),
+            LEAST_SAMPLE,
+        )
+        return replace(proposal, row_share=self._share(rows))
+
+    def _share(self, rows: float) -> float:
+        """A sample keeps a few dozen rows of the second commonest class, or it teaches nothing."""
+        shape = self.shapes[False]
+        second = sorted(shape.objective.shares)[-2] if shape.objective.shares else 1
+        share = max(rows, min(50 / second, 20 * rows)) / shape.rows
+        return 1.0 if share > 0.7 else share
+
+    def _next_of(self, trainer: str, row_share: float) -> Proposal:
+        past = [
+            t for t in self.trials if t.trainer == trainer and t.state != "running" and t.origin in ("portfolio", "tpe")
+        ]
+        self._turns[trainer] += 1
+        return replace(
+            self.proposer.next_for(trainer, self._turns[trainer] - 1, past, self.shapes[True]), row_share=row_share
+        )
+
+    def _fixed_order(self) -> Iterator[str]:
+        trainers = self.proposer.config.trainers
+        rotation = [name for name in ROTATION if name in trainers] + [name for name in trainers if name not in ROTATION]
+        return itertools.chain((entry["trainer"] for entry in self.proposer.entries), itertools.cycle(rotation))
+
+    def untimed(self) -> Proposal:
+        return self._next_of(next(itertools.islice(self._fixed_order(), self._turns.total(), None)), 1.0)
+
+    def _choose_trainer(self, weights: dict[int, float]) -> tuple[str, float] | None:
+        """The trainer that has had the least time for its weight in the ensemble, and that weight."""
+        merit: dict[str, float] = dict.fromkeys(self.proposer.config.trainers, 0.0)
+        spent = dict.fromkeys(merit, 0.0)
+        for trial in self.trials:
+            merit[trial.trainer] += weights.get(trial.number, 0) / (sum(weights.values()) or 1)
+            spent[trial.trainer] += trial.seconds or trial.cost
+        if self._turns.total() < min(OPENING, len(self.proposer.entries)):
+            return self.proposer.entries[self._turns.total()]["trainer"], 0.0
+        willing = [name for name in merit if self._refusals[name] < MOST_REFUSALS]
+        name = min(willing, key=lambda name: spent[name] / (merit[name] + 0.02), default=None)
+        return None if name is None else (name, merit[name])
+
+    def timed(self, weights: dict[int, float], left: float, budget: float) -> tuple[Proposal, float] | None:
+        """A trial that should end within `left` seconds, and the seconds after which it must."""
+        row_share = self._exploring_share(budget)
+        if row_share < 1 and left < (1 - EXPLORING) * budget and (promoted := self._promotion(left)):
+            return promoted, left
+        while choice := self._choose_trainer(weights):
+            share = 0.04 if row_share < 1 else 0.16 + 0.25 * choice[1]
+            allowed = left if left < 1.4 * share * budget else share * budget
+            proposal = self.hastened(self._next_of(choice[0], row_share), allowed)
+            if self.seconds(proposal) < 1.2 * allowed:
+                self._refusals[choice[0]] = 0
+                return proposal, min(left, 1.5 * allowed + 0.3)
+            self._refusals[choice[0]] += 1 if proposal.origin == "portfolio" else 3
+        untried = not any(trial.origin not in ("quick", "refit") and trial.row_share == 1 for trial in self.trials)
+        return (promoted, left) if untried and left > 1 and (promoted := self._promotion(left)) else None
+
+    def hastened(self, proposal: Proposal, seconds: float) -> Proposal:
+        if (factor := self.seconds(proposal) / seconds) <= 1:
+            return proposal
+        values = asdict(TRAINERS[proposal.trainer].hasten(self.shape(proposal), proposal.settings, factor))
+        kept = {name: proposal.values[name] for name in self.proposer.fixed(proposal.trainer)}
+        return replace(proposal, values=values | kept)
+
+    def _exploring_share(self, budget: float) -> float:
+        """1, unless even a hastened trial on all rows would take much of the budget."""
+        first = self.proposer.from_entry(self.proposer.entries[0]) if self.proposer.entries else self.proposer.quick()
+        values = asdict(TRAINERS[first.trainer].hasten(self.shapes[True], first.settings, 1e9))
+        if (least := self.cost(replace(first, values=values))) < 0.1 * budget:
+            return 1.0
+        return min(self._share(max(self.shapes[True].rows * 0.012 * budget / least, LEAST_SAMPLE)), 1.0)
+
+    def _promotion(self, left: float) -> Proposal | None:
+        """The best settings found on samples that have not yet had all rows, planned to end by the deadline."""
+        done = sum(trial.origin == "promoted" for trial in self.trials)
+        ranked = sorted(
+            (t for t in self.trials if t.state == "completed" and t.row_share < 1),
+            key=lambda t: (t.origin == "quick", t.loss),
+        )
+        for trial in ranked[done:]:
+            values = {
+                name: value
+                for name, value in trial.settings.items()
+                if name not in ("resident_rows", "histograms", "model_mib")
+            }
+            if trial.origin == "quick" and self.proposer.entries:
+                values = self.proposer.from_entry(
+                    next(e for e in self.proposer.entries if e["trainer"] == trial.trainer)
+                ).values
+            proposal = self.hastened(
+                Proposal(trial.trainer, values | self.proposer.pins(trial.trainer), "promoted"), 0.9 * left
+            )
+            if not done or self.seconds(proposal) < 1.2 * left:
+                return proposal
+        return None

@@ -1,0 +1,96 @@
+"""Optuna: proposals by TPE, and the journal that optuna-dashboard opens.
+
+The run's own list of trials is the record. Each proposal is made from that list alone, with the settings
+that really ran, so a resumed run proposes what an unbroken one would.
+"""
+
+import functools
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from snugfit.automl.config import Range, Space
+from snugfit.automl.events import Trial
+
+REMEMBERED = 150  # trials of one trainer that TPE looks at
+STARTUP = 6
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+Distributions = dict[str, BaseDistribution]
+
+
+def distributions(space: Space) -> Distributions:
+    def convert(span: Range | list[Any]) -> BaseDistribution:
+        if isinstance(span, list):
+            return CategoricalDistribution(span)
+        if isinstance(span.low, int) and isinstance(span.high, int):
+            return IntDistribution(span.low, span.high, span.log)
+        return FloatDistribution(span.low, span.high, span.log)
+
+    return {name: convert(span) for name, span in space.items()}
+
+
+def _within(trial: Trial, space: Distributions) -> dict[str, Any]:
+    """The settings that lie in the space; a number just outside counts as at its edge."""
+    values, inside = trial.settings | {"derived": trial.derived}, {}
+    for name, span in space.items():
+        if isinstance(span, CategoricalDistribution):
+            inside |= {name: values[name]} if values[name] in span.choices else {}
+        elif isinstance(span, IntDistribution | FloatDistribution) and values[name] is not None:
+            inside[name] = type(span.low)(min(max(values[name], span.low), span.high))
+    return inside
+
+
+def propose(space: Space, past: list[Trial], seed: int, cost: Any) -> dict[str, Any]:
+    """Of two proposals by TPE, the cheaper. Pruned, skipped and failed trials count as the worst."""
+    spans = distributions(space)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=STARTUP, seed=seed % 2**32))
+        for trial in past[-REMEMBERED:]:
+            values, loss = _within(trial, spans), trial.loss if trial.state == "completed" else math.inf
+            study.add_trial(
+                create_trial(params=values, distributions={name: spans[name] for name in values}, value=loss)
+            )
+        return min((study.ask(spans).params for _ in range(2)), key=cost)
+
+
+class Journal:
+    """Written anew from the list of trials whenever a run starts, so a kill cannot leave it torn."""
+
+    def __init__(self, path: Path, spaces: dict[str, Space], higher_is_better: bool, trials: list[Trial]) -> None:
+        for stale in (path, path.with_name(f"{path.name}.lock")):
+            stale.unlink(missing_ok=True)
+        self._spaces = functools.cache(lambda trainer: distributions(spaces[trainer]))
+        self._trainers = CategoricalDistribution(list(spaces))
+        storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
+        direction, sampler = "maximize" if higher_is_better else "minimize", optuna.samplers.RandomSampler()
+        self._study = optuna.create_study(storage=storage, study_name="snugfit", direction=direction, sampler=sampler)
+        for trial in trials:
+            self.add(trial)
+
+    def add(self, trial: Trial) -> None:
+        self._study.add_trial(self._frozen(trial))
+
+    def _frozen(self, trial: Trial) -> FrozenTrial:
+        spans = self._spaces(trial.trainer)
+        values = {
+            name: value
+            for name, value in _within(trial, spans).items()
+            if value == trial.settings.get(name, trial.derived)
+        }
+        scored = trial.state == "completed" and trial.score is not None
+        return create_trial(
+            state=TrialState.COMPLETE if scored else TrialState.FAIL if trial.state == "failed" else TrialState.PRUNED,
+            value=trial.score if scored else None,
+            params={"trainer": trial.trainer} | {f"{trial.trainer}.{name}": value for name, value in values.items()},
+            distributions={"trainer": self._trainers} | {f"{trial.trainer}.{name}": spans[name] for name in values},
+            user_attrs={
+                name: getattr(trial, name)
+                for name in ("origin", "state", "seconds", "planned_mib", "measured_mib", "shrunk")
+            },
+        )

@@ -1,0 +1,139 @@
+"""Chooses how to validate, and keeps the validation rows' labels at hand."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from snugfit.automl.data.dataset import open_dataset
+from snugfit.automl.data.libsvm import PAIRS
+from snugfit.automl.errors import InputError, suggestion
+from snugfit.automl.features.checks import find_group
+from snugfit.automl.features.rows import DerivedIndex, RunData
+from snugfit.automl.features.splits import SplitRequest, assign_folds, fold_matrix, most_valid_rows
+from snugfit.automl.features.target import Target
+from snugfit.automl.metrics import DEFAULT_METRICS, METRICS
+from snugfit.automl.storage import read_archive, write_archive
+from snugfit.trainers.arrays import F32, F64, U8
+from snugfit.trainers.protocol import Shape
+
+PARTS = 6  # of a holdout, for cross-fitting
+FOLD_CELLS = 4e6  # cells that cross-validation affords for each minute of one core
+VALIDATION_FILE = "validation.zip"
+
+
+class ValidRows(NamedTuple):
+    """In the order of the rows."""
+
+    label: F64
+    target: F32
+    weight: F32
+    fold: U8
+    part: U8  # choices are made on the other parts, and scored on this one
+
+    @staticmethod
+    def load(work: Path) -> "ValidRows":
+        return ValidRows(**read_archive(work / VALIDATION_FILE)[1]["rows"])
+
+
+@dataclass(frozen=True)
+class Wishes:
+    task: str | None
+    metric: str | None
+    positive: str | None
+    share: float | None
+    folds: int | None
+    seed: int
+    core_seconds: float
+
+
+@dataclass
+class Setup:
+    run: RunData
+    shape: Shape
+    held_bytes: int  # by an idle worker, for this dataset
+    sparse: bool
+    notes: list[str]
+
+    def moved_to(self, work: Path) -> "Setup":
+        for path in (fold_matrix(self.run.work, 0).path, self.run.work / VALIDATION_FILE):
+            shutil.move(path, work)
+        return replace(self, run=replace(self.run, work=work))
+
+
+def _target(cache: Path, wishes: Wishes) -> Target:
+    dataset = open_dataset(cache)
+    manifest, rule = dataset.manifest, dataset.schema.label
+    assert rule
+    task = "regression" if rule.amounts else "binary" if len(manifest.classes) == 2 else "multiclass"
+    if wishes.task not in (None, task) and (wishes.task, task) != ("multiclass", "binary"):
+        has = f"{len(manifest.classes):,} classes" if manifest.classes else "amounts"
+        raise InputError(f"--task {wishes.task} does not suit the label {rule.name!r}, which holds {has}.")
+    metric = wishes.metric or DEFAULT_METRICS[wishes.task or task]
+    if task not in METRICS[metric].tasks:
+        suited = ", ".join(name for name, known in METRICS.items() if task in known.tasks)
+        raise InputError(f"The metric {metric} does not suit a {task} task. Use one of {suited}.")
+    if metric == "rmsle" and manifest.moments["low"] < 0:
+        raise InputError(
+            f"RMSLE needs labels of 0 or more, and {rule.name!r} goes down to {manifest.moments['low']:g}."
+        )
+    positive = int(task != "binary" or manifest.class_counts[1] <= manifest.class_counts[0])
+    if wishes.positive is not None:
+        wanted, *known = rule.identities([wishes.positive, *manifest.classes])
+        if task != "binary" or wanted not in known:
+            advice = suggestion(wishes.positive, manifest.classes) if task == "binary" else "It is for binary tasks."
+            raise InputError(f"--positive {wishes.positive!r} names no class of {rule.name!r}. {advice}")
+        positive = known.index(wanted)
+    return Target.of(manifest, rule, metric, positive)
+
+
+def _request(cache: Path, target: Target, wishes: Wishes) -> SplitRequest:
+    dataset, outputs = open_dataset(cache), target.objective.outputs
+    rows, schema = dataset.manifest.own_rows, dataset.schema
+    if wishes.share == 0 or rows < dataset.manifest.rows:
+        return SplitRequest(int(wishes.share != 0), 0, wishes.seed)
+    most = most_valid_rows(outputs)
+    if wishes.folds and rows > 10 * most:
+        raise InputError(f"--folds is for up to {10 * most:,} rows. With more, a holdout is as exact and far quicker.")
+    work = rows * (min(schema.encoder.total, 256) + 16 + 2 * outputs)
+    affordable = rows <= most and work <= max(FOLD_CELLS * wishes.core_seconds / 60, 5e5)
+    folds = wishes.folds or (
+        min(6, max(rows // 3, 2)) if affordable and not wishes.share and not schema.order_by else 1
+    )
+    share = wishes.share or (0.2 if schema.order_by else float(np.clip(3000 / rows, 0.08, 0.2)))
+    group = None if schema.group or schema.order_by else find_group(dataset, target)
+    return SplitRequest(folds, share, wishes.seed, group)
+
+
+def set_up(cache: Path, work: Path, wishes: Wishes) -> Setup:
+    dataset, target = open_dataset(cache), _target(cache, wishes)
+    encoder, request = dataset.schema.encoder, _request(cache, target, wishes)
+    if not encoder.total:
+        raise InputError(
+            "No column is left to learn from: all are constant, identifiers or ignored. See `snugfit inspect`."
+        )
+    run = RunData(cache, work, target, assign_folds(dataset, request, target.objective.outputs, work), wishes.seed)
+    parts = []
+    for page in dataset.pages if request.folds else ():
+        fold, inner = run.folds(page)
+        columns = page.target(), *run.labels(page), fold, fold if request.folds > 2 else inner % np.uint8(PARTS)
+        parts.append([column[fold < request.folds] for column in columns])
+    rows = dict(zip(ValidRows._fields, map(np.concatenate, zip(*parts, strict=True)), strict=False))
+    write_archive(work / VALIDATION_FILE, {}, [("rows", rows)])
+
+    notes = list(dataset.manifest.notes)
+    for reason in ("constant", "empty", "an identifier"):
+        if names := [
+            n for n, why in zip(dataset.schema.names, dataset.schema.reasons, strict=True) if why.startswith(reason)
+        ]:
+            more = f" and {len(names) - 6:,} more" * (len(names) > 6)
+            notes.append(f"Set aside as {reason}: {', '.join(map(repr, names[:6]))}{more}.")
+    if request.group_feature is not None:
+        name = encoder.label_of(request.group_feature)
+        notes.append(
+            f"{name!r} repeats, and the label hardly changes within it, so each of its values stays in one fold."
+        )
+    held = sum(part.nbytes for part in encoder.bins) + 200 * len(encoder.names) + 3000 * len(dataset.pages)
+    return Setup(run, run.shape(DerivedIndex()), held, PAIRS in encoder.names, notes)

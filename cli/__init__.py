@@ -1,0 +1,1 @@
+"""The command line: flags become a config, and events become tables."""

@@ -1,0 +1,43 @@
+"""Progress as plain lines, for logs and pipes."""
+
+import sys
+import time
+
+from snugfit.automl.events import Best, Event, Note, Stage, Trial
+from snugfit.automl.units import format_duration
+from snugfit.cli.text import key_settings, literal, memory_use, number, remark, stage_progress
+
+PROGRESS_SECONDS = 5
+
+
+class LineView:
+    def __init__(self) -> None:
+        self._stage, self._began, self._printed = "", 0.0, 0.0
+
+    def __call__(self, event: Event) -> None:
+        if line := self._line(event):
+            print(literal(line), file=sys.stderr, flush=True)
+
+    def _line(self, event: Event) -> str | None:
+        match event:
+            case Note():
+                return event.text
+            case Stage():
+                now = time.monotonic()
+                if event.name != self._stage:
+                    self._stage, self._began, self._printed = (
+                        event.name,
+                        now,
+                        now - PROGRESS_SECONDS * (not event.in_bytes),
+                    )
+                if event.total and now - self._printed >= PROGRESS_SECONDS:
+                    self._printed = now
+                    return f"{event.name}: {stage_progress(event, now - self._began)}"
+            case Trial() if event.state != "running":
+                facts = f"score {number(event.score)}, {format_duration(event.seconds)}, planned/measured {memory_use(event)}"
+                return (
+                    f"Trial {event.number}: {event.trainer} ({key_settings(event)}): {facts}. {remark(event)}".strip()
+                )
+            case Best():
+                return f"Saved a model: {event.metric} {number(event.score)} after {format_duration(event.seconds)}."
+        return None

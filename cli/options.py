@@ -1,0 +1,71 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+BUDGET, VALIDATION, READING = "Budget", "Validation", "Reading"
+
+Data = Annotated[
+    list[str], Argument(help="Files, globs, folders, s3:// or gs:// addresses, or - for a pipe.", show_default=False)
+]
+MaybeData = Annotated[
+    list[str] | None,
+    Argument(help="Files, globs, folders, s3:// or gs:// addresses, or - for a pipe.", show_default=False),
+]
+Run = Annotated[str, Argument(help="A run's folder, or its model.snug.", show_default=False)]
+Label = Annotated[str | None, Option(metavar="COL", help="The column to predict.")]
+Task = Annotated[str | None, Option(metavar="NAME", help="binary, multiclass or regression; by default it is guessed.")]
+ConfigFile = Annotated[str | None, Option("--config", metavar="FILE", help="A YAML experiment. Flags override it.")]
+Pins = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Pin any config key, such as gbdt.leaves=63.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+MaxMem = Annotated[
+    str | None, Option(metavar="SIZE", help="The memory cap, such as 512M or 16G.", rich_help_panel=BUDGET)
+]
+MaxDisk = Annotated[
+    str | None, Option(metavar="SIZE", help="The most that all dataset caches may take.", rich_help_panel=BUDGET)
+]
+Time = Annotated[
+    str | None, Option("--time", metavar="TIME", help="The deadline, such as 90s or 2h.", rich_help_panel=BUDGET)
+]
+Trials = Annotated[int | None, Option(metavar="N", help="Stop after this many trials.", rich_help_panel=BUDGET)]
+Threads = Annotated[
+    int | None, Option(metavar="N", min=1, help="By default one for each core.", rich_help_panel=BUDGET)
+]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, or `local`.", rich_help_panel=BUDGET)]
+
+ValidationData = Annotated[
+    list[str] | None, Option(metavar="FILE", help="Validate on this file.", rich_help_panel=VALIDATION)
+]
+Group = Annotated[
+    str | None, Option(metavar="COL", help="Keep each of its values in one fold.", rich_help_panel=VALIDATION)
+]
+OrderBy = Annotated[
+    str | None, Option(metavar="COL", help="Train on the past, validate on the future.", rich_help_panel=VALIDATION)
+]
+Weight = Annotated[str | None, Option(metavar="COL", help="The column of row weights.", rich_help_panel=VALIDATION)]
+
+Ignore = Annotated[
+    list[str] | None, Option(metavar="COL", help="Leave out a name, a glob or a range a..d.", rich_help_panel=READING)
+]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding.", rich_help_panel=READING)]
+Separator = Annotated[
+    str | None, Option(metavar="CHAR", help="The character between fields, or `tab`.", rich_help_panel=READING)
+]
+Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark: . or ,", rich_help_panel=READING)]
+Header = Annotated[
+    bool | None,
+    Option(
+        "--header/--no-header", help="Whether a row names the columns.", rich_help_panel=READING, show_default=False
+    ),
+]
+SkipBadRows = Annotated[
+    bool | None, Option("--skip-bad-rows", help="Count and skip broken rows.", rich_help_panel=READING)
+]
+
+
+def examples(*commands: str) -> str:
+    return "\n\n".join(["Examples:", *(f"snugfit {command}" for command in commands)])

@@ -1,0 +1,67 @@
+"""Ranks the columns of wide data by how well one split of each would explain the gradients."""
+
+import numpy as np
+
+from snugfit.trainers.arrays import BINS, F32, I32, U8, F32x2, U8x2, f32, indices
+from snugfit.trainers.jit import kernel
+from snugfit.trainers.jit.primitives import add_scaled8
+from snugfit.trainers.protocol import Shape
+from snugfit.trainers.resident import Selection, column_groups
+from snugfit.trainers.threads import for_each
+
+COARSE = 32  # bins; enough to see a trend
+GROUP = 1024  # columns that a thread holds histograms for
+MOST_ROWS = 100_000
+
+
+def screening_bytes(shape: Shape, rows: int, threads: int) -> int:
+    return min(rows, MOST_ROWS) * (48 + 4 * shape.outputs) + threads * GROUP * COARSE * 32 + 32 * shape.columns
+
+
+@kernel
+def _accumulate(codes: U8x2, shifts: U8, picks: I32, lanes: F32, sums: F32x2) -> None:
+    """A row's eight lanes are a count of 1 and up to seven gradients, so a cell costs one vector add."""
+    for column in range(len(codes)):
+        source, total, shift = codes[column], sums[column], shifts[column]
+        for i in range(picks.size):
+            add_scaled8(total, 8 * min(source[picks[i]] >> shift, COARSE - 1), lanes, 8 * i, f32(1))
+
+
+@kernel
+def _best_gains(sums: F32x2, categorical: U8, rows: int, gains: F32) -> None:
+    """Gradients are centred, so a side's sum says all. Categories are tried one against the rest."""
+    for column in range(len(sums)):
+        total, gains[column] = sums[column], 0
+        for b in range(COARSE):
+            if b and not categorical[column]:
+                add_scaled8(total, 8 * b, total, 8 * (b - 1), f32(1))
+            count, squares = total[8 * b], f32(0)
+            for lane in range(1, 8):
+                squares += total[8 * b + lane] ** 2
+            gains[column] = max(gains[column], squares * rows / ((count + 10) * (rows - count + 10)))
+
+
+def column_gains(shape: Shape, rows: Selection, gradient: F32x2, seed: int, threads: int) -> F32:
+    """`gradient` is [outputs, at least len(rows)]."""
+    step = -(-len(rows) // MOST_ROWS)
+    spans = list(rows.spans())
+    sample = Selection([page for page, _, _ in spans], [indices(picks[::step]) for _, picks, _ in spans])
+    chosen = np.concatenate([gradient[:, span][:, ::step] for _, _, span in spans], axis=1)
+    if len(chosen) > 7:
+        chosen = np.random.default_rng(seed).standard_normal((7, len(chosen)), np.float32) @ chosen
+    lanes = np.zeros((len(sample), 8), np.float32)
+    lanes[:, 0], lanes[:, 1 : 1 + len(chosen)] = 1, (chosen - chosen.mean(axis=1, keepdims=True)).T
+    shifts = np.where(shape.categorical, 0, np.ceil(np.log2(np.clip(shape.bins, COARSE, BINS) / COARSE)))
+    shifts, gains = shifts.astype(np.uint8), np.empty(shape.columns, np.float32)
+
+    def screen(first: int) -> None:
+        group = slice(first, min(first + GROUP, shape.columns))
+        columns = np.arange(group.start, group.stop, dtype=np.int32)
+        sums = np.zeros((len(columns), COARSE * 8), np.float32)
+        for page, picks, span in sample.spans():
+            for part in column_groups(page, len(columns)):
+                _accumulate(page.codes(columns[part]), shifts[group][part], picks, lanes[span].ravel(), sums[part])
+        _best_gains(sums, shape.categorical[group], len(sample), gains[group])
+
+    for_each(screen, range(0, shape.columns, GROUP), threads)
+    return gains

@@ -1,0 +1,95 @@
+"""Boosting past memory: every row is scored from disk, and the resident sample follows the gradients."""
+
+import numpy as np
+
+from snugfit.trainers.arrays import F32, I32, Array, F32x2, indices
+from snugfit.trainers.draws import row_draws, subseed
+from snugfit.trainers.gbdt.sampling import FLOOR
+from snugfit.trainers.gbdt.screening import column_gains
+from snugfit.trainers.gbdt.workspace import Workspace
+from snugfit.trainers.losses import derivatives, loss_gradients
+from snugfit.trainers.protocol import TRAIN, LabelledPage, Labels, Rows, RowState
+from snugfit.trainers.resident import Selection, row_capacity, safe_count
+from snugfit.trainers.threads import in_order
+from snugfit.trainers.tree.scoring import Trees, add_trees, compact
+
+
+class Stream:
+    def __init__(self, rows: Rows, valid: Selection, workspace: Workspace, scores: RowState, seed: int) -> None:
+        self.rows, self.valid, self.workspace, self.scores, self.seed = rows, valid, workspace, scores, seed
+        self.capacity = row_capacity(rows.shape, workspace.settings.resident_rows)
+        self.uses = np.zeros(rows.shape.columns)
+        self.draws = 0
+
+    def rounds_a_draw(self, done: int) -> int:
+        """A draw should cost less than its trees, yet come before the sample is overfitted."""
+        shape, settings = self.rows.shape, self.workspace.settings
+        ratio = shape.rows * shape.columns / (self.capacity * settings.width(shape))
+        ratio /= settings.row_share * settings.trees_a_round(shape)
+        return int(np.clip(max(ratio / 2, done / 10), 0.5 / settings.learning_rate, 2 / settings.learning_rate)) + 1
+
+    def redraw(self, new_trees: Trees | None) -> None:
+        """Bring all scores up to date with the trees grown since the last draw, and load a new sample."""
+        self.draws += 1
+        mean_size = self._rescore(new_trees) / self.rows.shape.rows + 1e-20
+        train = self._draw(mean_size)
+        self.workspace.load(train, self.valid, self._choose_columns(train, new_trees))
+
+    def _sizes(self, scores: F32x2, labels: Labels) -> F32:
+        gradient = derivatives(self.workspace.loss, scores, labels.target, labels.weight)[1]
+        return np.asarray(np.abs(gradient, out=gradient).sum(axis=0) * (labels.role == TRAIN))
+
+    def _rescore(self, new_trees: Trees | None) -> float:
+        baseline = self.rows.shape.objective.baseline(self.workspace.loss)
+        used = None if new_trees is None else compact(new_trees)
+
+        def rescore(page: LabelledPage) -> float:
+            if used is None:
+                scores = np.repeat(baseline[:, None], page.rows, axis=1)
+            else:
+                scores = self.scores.read(page)
+                add_trees(used[1], page.codes(used[0]), scores)
+            self.scores.write(page, scores)
+            return float(self._sizes(scores, page.labels()).sum())
+
+        return sum(in_order(rescore, self.rows.pages, self.workspace.threads))
+
+    def _draw(self, mean_size: float) -> Selection:
+        """Keep each row with a chance that grows with its gradient, and weight it back."""
+        state, share = self.workspace.state, safe_count(self.capacity) / self.rows.shape.rows
+
+        def draw(page: LabelledPage) -> tuple[I32, Array, Array, Array]:
+            scores, labels = self.scores.read(page), page.labels()
+            kept, chance = labels.role == TRAIN, np.ones(page.rows, np.float32)
+            if self.capacity < self.rows.shape.rows:
+                chance = (self._sizes(scores, labels) / mean_size + FLOOR) * (share / (1 + FLOOR))
+                kept &= row_draws(subseed(self.seed, self.draws), page.start, page.rows) < chance
+            picks = indices(np.flatnonzero(kept))
+            return picks, labels.target[picks], labels.weight[picks] / np.minimum(chance[picks], 1), scores[:, picks]
+
+        chosen, at = [], 0
+        for picks, target, weight, scores in in_order(draw, self.rows.pages, self.workspace.threads):
+            count = min(len(picks), self.capacity - at)
+            span = slice(at, at + count)
+            state.target[span], state.weight[span], state.scores[:, span] = (
+                target[:count],
+                weight[:count],
+                scores[:, :count],
+            )
+            chosen.append(picks[:count])
+            at += count
+        return Selection(self.rows.pages, chosen)
+
+    def _choose_columns(self, train: Selection, new_trees: Trees | None) -> I32:
+        """The columns that recent trees leaned on, and the most promising of all the others."""
+        shape, state, seed = self.rows.shape, self.workspace.state, subseed(self.seed, self.draws)
+        width, order = self.workspace.settings.width(shape), np.arange(shape.columns)
+        if width < shape.columns:
+            loss_gradients(self.workspace.loss, state.scores, state.target, state.weight, state.gradient, state.hessian)
+            gains = column_gains(shape, train, state.gradient, seed, self.workspace.threads)
+            if new_trees is not None:
+                self.uses = 0.7 * self.uses + np.bincount(new_trees.splits[:, 0], minlength=shape.columns)
+                favourites = np.argsort(-self.uses, kind="stable")[: width // 2]
+                gains[favourites[self.uses[favourites] > 0]] = np.inf
+            order = np.argsort(-gains, kind="stable")[:width]
+        return indices(np.random.default_rng(seed).permutation(order))

@@ -1,0 +1,130 @@
+"""Gradient-boosted trees behind the trainer protocol."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from snugfit.trainers.arrays import F32, I32, Arrays, F32x2, indices
+from snugfit.trainers.gbdt.settings import GbdtSettings
+from snugfit.trainers.gbdt.stream import Stream
+from snugfit.trainers.gbdt.workspace import Workspace, is_streamed, plan, rounds_a_call
+from snugfit.trainers.losses import link_offset, margins
+from snugfit.trainers.plan import Plan
+from snugfit.trainers.protocol import TRAIN, VALID, Allowance, Fit, Page, Rows, Shape, expect
+from snugfit.trainers.resident import ladder, row_capacity, select
+from snugfit.trainers.tree.scoring import Trees, add_trees, checked, compact, first_trees, join
+
+
+@dataclass
+class GbdtPredictor:
+    columns: I32
+    trees: Trees
+    baseline: F32
+    offset: F32
+
+    def __call__(self, page: Page) -> F32x2:
+        scores = np.repeat(self.baseline[:, None], page.rows, axis=1)
+        add_trees(self.trees, page.codes(self.columns), scores)
+        return margins(scores, self.offset)
+
+
+class Gbdt:
+    settings = GbdtSettings
+    threaded = True
+
+    def plan(self, shape: Shape, settings: GbdtSettings, threads: int) -> Plan:
+        return plan(shape, settings, threads)
+
+    def shrink(self, shape: Shape, settings: GbdtSettings) -> Iterator[GbdtSettings]:
+        steps = [
+            ("histograms", 16), ("max_columns", 512), ("resident_rows", 250_000), ("max_columns", 128),
+            ("histograms", 4), ("model_mib", 2), ("resident_rows", 20_000), ("max_columns", 32),
+            ("resident_rows", 2000), ("leaves", 8), ("model_mib", 1),
+        ]  # fmt: skip
+        whole = {"histograms": settings.leaves, "max_columns": shape.columns, "resident_rows": shape.rows}
+        return ladder(settings, steps, whole)
+
+    def cost(self, shape: Shape, settings: GbdtSettings) -> float:
+        rows, width = row_capacity(shape, settings.resident_rows), settings.width(shape) * settings.column_share
+        depth, bins = np.log2(settings.leaves), float(shape.bins.mean())
+        tree = rows * (settings.row_share * depth * (0.2 * width + 1.5) + 4) + settings.leaves * width * (bins + 40)
+        one_round = tree * settings.trees_a_round(shape) + 3 * rows * shape.outputs
+        if is_streamed(shape, settings):
+            one_round += shape.rows * (2 * shape.outputs + (0.5 * shape.columns + 20) * settings.learning_rate)
+        # Rounds until early stopping grow with the rows, and with the classes that a tree must serve.
+        needed = 0.15 * shape.rows**0.5 * settings.leaf_outputs(shape) ** 0.5 / settings.learning_rate
+        rounds = (
+            min(settings.trees, needed + settings.rounds_without_gain(shape)) if shape.valid_rows else settings.trees
+        )
+        return float(1e-9 * (rounds * one_round + 2 * shape.rows * width))
+
+    def hasten(self, shape: Shape, settings: GbdtSettings, factor: float) -> GbdtSettings:
+        goal = self.cost(shape, settings) / factor
+        least_share = min(1.0, max(50_000 / row_capacity(shape, settings.resident_rows), 0.1))
+        while self.cost(shape, settings) > goal and settings.row_share > least_share:
+            settings = replace(settings, row_share=max(settings.row_share * 0.8, least_share), sampling="gradient")
+        while self.cost(shape, settings) > goal and settings.learning_rate < 0.2:
+            settings = replace(settings, learning_rate=settings.learning_rate * 1.15)
+        return settings
+
+    def fit(self, rows: Rows, settings: GbdtSettings, allowance: Allowance) -> Fit:
+        shape = rows.shape
+        workspace = Workspace(shape, settings, allowance)
+        state, baseline = workspace.state, shape.objective.baseline(workspace.loss)
+        state.scores[:] = baseline[:, None]
+        valid = select(rows, VALID)
+        valid.labels_into(state.target[workspace.valid_start :], state.weight[workspace.valid_start :])
+        with contextlib.ExitStack() as stack:
+            stream = None
+            if is_streamed(shape, settings):
+                stream = Stream(rows, valid, workspace, stack.enter_context(rows.row_state()), allowance.seed)
+            else:
+                train = select(rows, TRAIN)
+                train.labels_into(state.target, state.weight)
+                workspace.load(train, valid, indices(np.random.default_rng(allowance.seed).permutation(shape.columns)))
+            parts, curve, hurried = _boost(workspace, stream, allowance)
+        arrays = {"baseline": baseline, "offset": link_offset(workspace.loss)}
+        del workspace, state, stream  # joining copies the trees, into the room that this frees
+        return Fit(arrays | join(parts)._asdict(), np.array(curve), hurried)
+
+    def cut(self, arrays: Arrays, step: int) -> Arrays:
+        trees = Trees(*(arrays[name] for name in Trees._fields))
+        count = step * len(arrays["baseline"]) // trees.values.shape[1]
+        return arrays | first_trees(trees, min(count, len(trees.starts) - 1))._asdict()
+
+    def predictor(self, arrays: Arrays, columns: int, outputs: int) -> GbdtPredictor:
+        baseline, offset = expect(arrays["baseline"], np.float32, outputs), expect(arrays["offset"], np.float32, 1)
+        return GbdtPredictor(*compact(checked(arrays, columns, outputs)), baseline, offset)
+
+
+def _boost(workspace: Workspace, stream: Stream | None, allowance: Allowance) -> tuple[list[Trees], list[float], bool]:
+    """Boost until the rounds, the patience, the room or the time run out."""
+    shape, settings = workspace.shape, workspace.settings
+    room, last_round = plan(shape, settings, 1).model, min(settings.trees, max(allowance.steps or settings.trees, 1))
+    parts: list[Trees] = []
+    curve: list[float] = []
+    done = best = next_draw = drawn = 0
+    draw_seconds = call_seconds = 0.0
+    while done < last_round and room >= settings.round_bytes(shape):
+        due = stream is not None and done >= next_draw
+        if parts and allowance.seconds_left < call_seconds + due * draw_seconds:
+            return parts, curve, True
+        started = time.monotonic()
+        if stream and due:
+            stream.redraw(join(parts[drawn:]) if parts else None)
+            next_draw, drawn, draw_seconds = done + stream.rounds_a_draw(done), len(parts), time.monotonic() - started
+            started = time.monotonic()
+        limit = min(last_round, next_draw) if stream else last_round
+        rounds = min(rounds_a_call(shape, settings), limit - done, room // settings.round_bytes(shape))
+        trees, losses = workspace.boost(done, rounds)
+        parts.append(trees)
+        curve[done:] = losses.tolist()
+        best = min(best, done + int(losses.argmin()), key=curve.__getitem__)
+        done, room = done + rounds, room - sum(part.nbytes for part in trees)
+        call_seconds = time.monotonic() - started
+        if shape.valid_rows and done - best >= settings.rounds_without_gain(shape):
+            break
+    return parts, curve, False

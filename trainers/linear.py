@@ -1,0 +1,224 @@
+"""Ridge, lasso, logistic and multinomial models, by L-BFGS along a path of weakening penalties.
+
+Categories, and whether a number is missing, are table look-ups rather than one-hot columns. Past
+memory, models fitted on disjoint subsets of the rows are averaged. `online` fits sparse rows.
+"""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from snugfit.trainers import lbfgs
+from snugfit.trainers.arrays import F32, F64, I32, Arrays, F32x2, U8x2, indices, padded
+from snugfit.trainers.jit import kernel
+from snugfit.trainers.losses import Loss, LossName, derivatives, link_offset, loss_gradients, margins
+from snugfit.trainers.plan import Plan
+from snugfit.trainers.protocol import VALID, Allowance, Fit, Page, Rows, Shape, expect, setting
+from snugfit.trainers.resident import (
+    Selection,
+    column_groups,
+    ladder,
+    page_bytes,
+    row_capacity,
+    select,
+    window,
+    window_count,
+)
+from snugfit.trainers.scaling import fit_scaling, scale
+
+PATH = (256, 64, 16, 4, 1)  # times the penalty; validation picks one
+
+
+@dataclass(frozen=True)
+class LinearSettings:
+    l2: float = setting(1.0, "L2 penalty on the summed loss. With validation rows, up to 256 times it is tried.", 0)
+    l1: float = setting(0.0, "L1 penalty on the summed loss.", 0)
+    loss: LossName = setting("squared", "The loss for regression.")
+    squash: bool = setting(False, "Press outlying numbers toward the middle.")
+    iterations: int = setting(100, "The most L-BFGS steps for each penalty.", 1)
+    resident_rows: int | None = setting(None, "Average models fitted on subsets of at most this many rows.", 100)
+
+
+class Design(NamedTuple):
+    """A weight vector holds one weight for each number, then the tables, then the intercept."""
+
+    numbers: I32
+    lookups: I32
+    offsets: I32  # of each table; codes past its end share its last entry
+
+    @staticmethod
+    def of(shape: Shape) -> "Design":
+        numbers = indices(np.flatnonzero(shape.categorical == 0))
+        lookups = indices(np.flatnonzero(shape.categorical | shape.gaps))
+        sizes = np.where(shape.categorical, shape.bins, 2)[lookups]
+        return Design(numbers, lookups, indices(len(numbers) + np.append(0, np.cumsum(sizes))))
+
+    @property
+    def size(self) -> int:
+        return int(self.offsets[-1]) + 1
+
+
+@kernel
+def _look_up(codes: U8x2, start: int, offsets: I32, weights: F32x2, scores: F32x2) -> None:
+    for k in range(len(scores)):
+        for column in range(len(codes)):
+            table, last = weights[k, offsets[column] :], offsets[column + 1] - offsets[column] - 1
+            for i in range(scores.shape[1]):
+                scores[k, i] += table[min(codes[column, start + i], last)]
+
+
+@kernel
+def _tally(codes: U8x2, start: int, offsets: I32, amounts: F32x2, sums: F32x2) -> None:
+    for k in range(len(amounts)):
+        for i in range(amounts.shape[1]):  # columns innermost, so that equal codes do not wait for each other
+            for column in range(len(codes)):
+                sums[k, min(offsets[column] + codes[column, start + i], offsets[column + 1] - 1)] += amounts[k, i]
+
+
+@dataclass
+class _Resident:
+    design: Design
+    loss: Loss
+    values: F32x2
+    codes: U8x2
+    target: F32
+    weight: F32
+    rows: int = 0
+
+    def load(self, chosen: Selection) -> None:
+        self.rows = len(chosen)
+        chosen.values_into(self.design.numbers, self.values)
+        chosen.codes_into(self.design.lookups, self.codes)
+        chosen.labels_into(self.target, self.weight)
+
+    def evaluate(self, weights: F32x2, curvature: bool = False) -> tuple[float, F64]:
+        """The summed loss, and its gradient or the diagonal of its Hessian. Each block is used while in cache."""
+        total, sums, numbers = 0.0, np.zeros(weights.shape), len(self.values)
+        step = int(np.clip(2**17 // max(numbers, 4 * len(weights)), 128, 8192))
+        for start in range(0, self.rows, step):
+            span = slice(start, min(start + step, self.rows))
+            values, scores = self.values[:, span], weights[:, :numbers] @ self.values[:, span] + weights[:, -1:]
+            gradient, hessian = np.empty((2, *scores.shape), np.float32)
+            if len(self.codes):
+                _look_up(self.codes, start, self.design.offsets, weights, scores)
+            total += loss_gradients(self.loss, scores, self.target[span], self.weight[span], gradient, hessian)
+            amounts, block = hessian if curvature else gradient, np.zeros_like(weights)
+            block[:, :numbers], block[:, -1] = amounts @ (values**2 if curvature else values).T, amounts.sum(axis=1)
+            if len(self.codes):
+                _tally(self.codes, start, self.design.offsets, amounts, block)
+            sums += block
+        return total, sums.ravel()
+
+
+@dataclass
+class LinearPredictor:
+    columns: I32
+    design: Design
+    scaling: F32x2
+    weights: F32x2
+    offset: F32
+
+    def scores(self, page: Page) -> F32x2:
+        scores = np.repeat(self.weights[:, -1:], page.rows, axis=1)
+        for group in column_groups(page, len(self.design.numbers), 4):
+            values = page.values(self.design.numbers[group])
+            scale(values, self.scaling[group])
+            scores += self.weights[:, group] @ values
+        _look_up(page.codes(self.design.lookups), 0, self.design.offsets, self.weights, scores)
+        return scores
+
+    def __call__(self, page: Page) -> F32x2:
+        return margins(self.scores(page), self.offset)
+
+
+class Linear:
+    settings = LinearSettings
+    threaded = False
+
+    def plan(self, shape: Shape, settings: LinearSettings, threads: int) -> Plan:
+        design, rows, plan = Design.of(shape), row_capacity(shape, settings.resident_rows), Plan()
+        plan.add(np.float32, values=(len(design.numbers), rows), target=rows, weight=rows)
+        plan.add(np.uint8, codes=(len(design.lookups), padded(rows)))
+        weights = design.size * shape.outputs
+        plan.passing = 4 * (rows + shape.valid_rows) + 2 * page_bytes(shape) + 12 * shape.page_rows * shape.outputs
+        plan.passing += 8 * weights * (lbfgs.VECTORS + len(PATH))
+        plan.model = 4 * weights * len(PATH) + 32 * shape.columns
+        return plan
+
+    def shrink(self, shape: Shape, settings: LinearSettings) -> Iterator[LinearSettings]:
+        return ladder(settings, [("resident_rows", max(2000, 2 * shape.columns))], {"resident_rows": shape.rows})
+
+    def cost(self, shape: Shape, settings: LinearSettings) -> float:
+        step = shape.rows * (shape.columns * (0.3 + 0.1 * shape.outputs) + 3 * shape.outputs) + 2e5
+        step += shape.rows * 1.5 * shape.outputs * np.count_nonzero(shape.categorical)
+        windows = window_count(shape.rows, row_capacity(shape, settings.resident_rows))
+        return float(
+            1e-9 * (len(PATH) * min(settings.iterations, 30) * step + 2 * windows * shape.rows * shape.columns)
+        )
+
+    def hasten(self, shape: Shape, settings: LinearSettings, factor: float) -> LinearSettings:
+        return replace(settings, iterations=max(8, int(min(settings.iterations, 30) / factor)))
+
+    def fit(self, rows: Rows, settings: LinearSettings, allowance: Allowance) -> Fit:
+        shape, design, loss = rows.shape, Design.of(rows.shape), rows.shape.objective.loss(settings.loss)
+        resident = _Resident(design, loss, **self.plan(shape, settings, 1).allocate())
+        capacity = row_capacity(shape, settings.resident_rows)
+        strengths = PATH if shape.valid_rows or allowance.steps is not None else PATH[-1:]
+        path = np.zeros((len(strengths), shape.outputs, design.size), np.float32)
+        path[:, :, -1] = shape.objective.baseline(loss)
+        hurried, windows = False, window_count(shape.rows, capacity)
+        for number in range(windows):
+            started = time.monotonic()
+            resident.load(window(rows, number, capacity, allowance.seed))
+            if not number:
+                scaling = fit_scaling(resident.values[:, : resident.rows], settings.squash)
+            scale(resident.values, scaling)
+            weights = path[0]
+            for step, strength in enumerate(strengths):
+                weights = _solve(resident, weights, settings, strength / windows, allowance)
+                path[step] += (weights - path[step]) / (number + 1)
+            hurried = allowance.seconds_left < (number + 1 < windows) * (time.monotonic() - started)
+            if hurried:
+                break
+        del resident
+        curve = np.zeros(len(path))
+        for page, picks, _ in select(rows, VALID).spans():
+            every = LinearPredictor(design.numbers, design, scaling, path.reshape(-1, design.size), link_offset(loss))
+            labels = page.labels()
+            for step, scores in enumerate(np.split(every.scores(page).take(picks, axis=1), len(path))):
+                curve[step] += derivatives(loss, scores, labels.target[picks], labels.weight[picks])[0]
+        return Fit(design._asdict() | {"scaling": scaling, "path": path, "offset": link_offset(loss)}, curve, hurried)
+
+    def cut(self, arrays: Arrays, step: int) -> Arrays:
+        return arrays | {"path": arrays["path"][: step + 1][-1:].copy()}
+
+    def predictor(self, arrays: Arrays, columns: int, outputs: int) -> LinearPredictor:
+        numbers, lookups = (expect(arrays[name], np.int32, None, within=(0, columns)) for name in Design._fields[:2])
+        design = Design(
+            numbers, lookups, expect(arrays["offsets"], np.int32, len(lookups) + 1, within=(len(numbers), 2**31))
+        )
+        expect(np.diff(design.offsets), np.int32, None, within=(1, 257))
+        weights = expect(arrays["path"], np.float32, None, outputs, design.size)[-1]
+        scaling, offset = (
+            expect(arrays["scaling"], np.float32, len(numbers), 5),
+            expect(arrays["offset"], np.float32, 1),
+        )
+        return LinearPredictor(indices(np.union1d(numbers, lookups)), design, scaling, weights, offset)
+
+
+def _solve(resident: _Resident, start: F32x2, settings: LinearSettings, strength: float, allowance: Allowance) -> F32x2:
+    penalised = np.full(start.shape, strength)
+    penalised[:, -1] = 0
+    l2 = settings.l2 * penalised.ravel()
+
+    def evaluate(x: F64) -> tuple[float, F64]:
+        value, gradient = resident.evaluate(x.astype(np.float32).reshape(start.shape))
+        return value + float(l2 @ (x * x)) / 2, gradient + l2 * x
+
+    curvature = resident.evaluate(start, curvature=True)[1] + l2 + 1e-3
+    l1, x = settings.l1 * penalised.ravel(), start.astype(np.float64).ravel()
+    x = lbfgs.minimise(evaluate, x, l1, curvature, settings.iterations, 2e-5, lambda: allowance.seconds_left < 0)
+    return x.astype(np.float32).reshape(start.shape)

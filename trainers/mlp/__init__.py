@@ -1,0 +1,1 @@
+"""A multilayer perceptron with learned embeddings of every column."""

@@ -1,0 +1,161 @@
+"""What a trainer is given, and what it must provide."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from snugfit.trainers.arrays import F32, I32, U8, Array, Arrays, F32x2, U8x2
+from snugfit.trainers.losses import Objective
+from snugfit.trainers.plan import Plan
+
+TRAIN, VALID, UNUSED = range(3)  # the role of a row in one fit
+Settings = TypeVar("Settings")
+Default = TypeVar("Default")
+
+
+def setting(default: Default, description: str, low: float | None = None, high: float | None = None) -> Default:
+    """A field of a trainer's settings, with the limits that configs are checked against."""
+    limits = {key: limit for key, limit in (("ge", low), ("le", high)) if limit is not None}
+    return field(default=default, metadata={"description": description, **limits})
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that planning may know about the data."""
+
+    rows: int  # to train on
+    valid_rows: int
+    bins: I32  # codes in use, by column
+    categorical: U8
+    gaps: U8  # whether the column has missing values
+    objective: Objective
+    page_rows: int  # in the largest page
+
+    @property
+    def columns(self) -> int:
+        return len(self.bins)
+
+    @property
+    def outputs(self) -> int:
+        return self.objective.outputs
+
+
+class Page(Protocol):
+    """Consecutive rows, of which any columns can be read."""
+
+    @property
+    def rows(self) -> int: ...
+
+    def codes(self, columns: I32) -> U8x2:
+        """[columns, padded(rows)]"""
+
+    def values(self, columns: I32) -> F32x2:
+        """[columns, rows]: the numbers behind the codes, NaN where missing."""
+
+
+class Labels(NamedTuple):
+    target: F32
+    weight: F32
+    role: U8
+
+
+class LabelledPage(Page, Protocol):
+    @property
+    def start(self) -> int:
+        """The number of its first row."""
+
+    def labels(self) -> Labels: ...
+
+
+class RowState(Protocol):
+    """Scores for every row, kept wherever there is room."""
+
+    def read(self, page: LabelledPage) -> F32x2: ...
+
+    def write(self, page: LabelledPage, scores: F32x2) -> None: ...
+
+
+class Rows(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def pages(self) -> Sequence[LabelledPage]: ...
+
+    def row_state(self) -> AbstractContextManager[RowState]: ...
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What one fit may use."""
+
+    seed: int = 0
+    threads: int = 1
+    deadline: float = math.inf  # on time.monotonic()
+    steps: int | None = None  # for a refit: the step that validation chose
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+@dataclass
+class Fit:
+    """A fitted model, as a path of ever closer fits: boosting rounds, epochs, weaker penalties."""
+
+    arrays: Arrays
+    curve: Array  # the validation loss at each step of the path
+    hurried: bool = False  # the deadline cut it short
+
+
+class Predictor(Protocol):
+    @property
+    def columns(self) -> I32:
+        """Those that it reads."""
+
+    def __call__(self, page: Page) -> F32x2:
+        """Margins, [outputs, rows]."""
+
+
+class Trainer(Protocol[Settings]):
+    @property
+    def settings(self) -> type[Settings]:
+        """A frozen dataclass whose fields all have defaults."""
+
+    @property
+    def threaded(self) -> bool:
+        """Whether one fit can use several threads."""
+
+    def plan(self, shape: Shape, settings: Settings, threads: int) -> Plan: ...
+
+    def shrink(self, shape: Shape, settings: Settings) -> Iterator[Settings]:
+        """Ever smaller settings, the least harmful step first."""
+
+    def cost(self, shape: Shape, settings: Settings) -> float:
+        """Roughly, seconds on one core. The search corrects it by what it measures."""
+
+    def hasten(self, shape: Shape, settings: Settings, factor: float) -> Settings:
+        """Settings that cost up to `factor` times less."""
+
+    def fit(self, rows: Rows, settings: Settings, allowance: Allowance) -> Fit: ...
+
+    def cut(self, arrays: Arrays, step: int) -> Arrays:
+        """The model at one step of its path."""
+
+    def predictor(self, arrays: Arrays, columns: int, outputs: int) -> Predictor:
+        """Raises ValueError unless the arrays are safe to hand to kernels: they may come from any file."""
+
+
+def expect(array: Array, dtype: type[np.generic], *shape: int | None, within: tuple[int, int] | None = None) -> Any:
+    """Check a stored array's type, shape (None is any length) and half-open range."""
+    fits = array.ndim == len(shape) and all(want in (None, got) for want, got in zip(shape, array.shape, strict=True))
+    if array.dtype != dtype or not fits:
+        raise ValueError(f"an array is {array.dtype} {array.shape}, not {np.dtype(dtype)} {shape}")
+    if within and array.size and not within[0] <= array.min() <= array.max() < within[1]:
+        raise ValueError("an index is out of range")
+    return np.ascontiguousarray(array)

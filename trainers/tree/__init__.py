@@ -1,0 +1,1 @@
+"""Tree kernels, one file for each stage."""

@@ -1,0 +1,201 @@
+"""Deep trees for forests.
+
+Most nodes of a deep tree hold a few rows, so a search visits only the bins that those rows occupy,
+and nothing is presorted or kept between nodes.
+"""
+
+from typing import NamedTuple
+
+from snugfit.trainers.arrays import F32, I32, I64, U8, F32x2, I32x2, I64x2, U8x2, f32, i64
+from snugfit.trainers.draws import mix, uniform
+from snugfit.trainers.jit import helper, kernel
+from snugfit.trainers.jit.primitives import bits_float, float_bits, trailing_zeros
+from snugfit.trainers.tree.partition import partition
+
+LEAF = -1
+
+
+class DeepTrees(NamedTuple):
+    """A split is (column, left child, low | high << 8): codes from low to high go to the next node after it.
+
+    A leaf is (LEAF, first entry, entries), and each entry adds an amount to one output.
+    """
+
+    roots: I32
+    nodes: I32x2
+    outputs: I32
+    amounts: F32
+
+
+class Sample(NamedTuple):
+    """A row adds `amount` to the sum of `output`: 1 to its class, or its target to output 0."""
+
+    codes: U8x2
+    categorical: U8
+    output: I32
+    amount: F32
+    weight: F32
+
+
+class Rules(NamedTuple):
+    tries: int  # columns searched at each node
+    min_rows: int
+    max_depth: int
+    bootstrap: int
+    random_cuts: int
+
+
+class Scratch(NamedTuple):
+    rows: I32x2
+    pairs: I64x2  # weight and weighted amount, as two floats, moving with the rows
+    sums: F32x2  # [bins + 2, outputs]; the last two rows hold the node's sums and one side's
+    bins: F32x2  # [2, bins]: weights and rows
+    occupied: I64
+    order: I32  # of the columns
+    present: I32  # outputs that occur in the node
+    goes_right: U8
+    stack: I64x2
+
+
+@helper
+def _search(
+    sample: Sample, column: int, rules: Rules, work: Scratch, side: int, start: int, stop: int, outputs: int,
+    weight: float, draw: float,
+) -> tuple[float, int, int]:  # fmt: skip
+    """The best merit of a column and its range of codes. Merit is -1 if the column is constant here."""
+    codes, rows, pairs, sums = sample.codes[column], work.rows[side], work.pairs[side], work.sums
+    weights, counts, total, left = work.bins[0], work.bins[1], work.sums[256], work.sums[257]
+    lowest, highest = 255, 0
+    for k in range(start, stop):
+        code = i64(codes[rows[k]])
+        work.occupied[code >> 6] |= 1 << (code & 63)
+        weights[code] += bits_float(pairs[k] >> 32)
+        counts[code] += f32(1)
+        sums[code, sample.output[rows[k]]] += bits_float(pairs[k])
+        lowest, highest = min(lowest, code), max(highest, code)
+    single = sample.categorical[column]
+    wanted = lowest + int(draw * (highest - lowest + single))  # the one cut that a random search tries
+    best, low, high, left_weight, left_rows = f32(-1 if lowest == highest else 0), 0, 0, f32(0), f32(0)
+    for j in range(outputs):
+        left[work.present[j]] = 0
+    for word in range(lowest >> 6, (highest >> 6) + 1):
+        while work.occupied[word]:
+            code = word * 64 + trailing_zeros(work.occupied[word])
+            work.occupied[word] &= work.occupied[word] - 1
+            following = highest + 1
+            for later in range(highest >> 6, word - 1, -1):
+                following = later * 64 + trailing_zeros(work.occupied[later]) if work.occupied[later] else following
+            keep = f32(1 - single)  # a category is tried on its own
+            left_weight, left_rows = keep * left_weight + weights[code], keep * left_rows + counts[code]
+            weights[code], counts[code], inside, outside = 0, 0, f32(0), f32(0)
+            for j in range(outputs):
+                k = work.present[j]
+                left[k], sums[code, k] = keep * left[k] + sums[code, k], 0
+                inside += left[k] * left[k]
+                outside += (total[k] - left[k]) * (total[k] - left[k])
+            allowed = min(left_rows, stop - start - left_rows) >= rules.min_rows
+            if allowed and (code <= wanted < following or not rules.random_cuts):
+                merit = inside / left_weight + outside / max(weight - left_weight, f32(1e-9))
+                if merit > best:
+                    cut = wanted if rules.random_cuts else (code + following - 1) // 2
+                    best, low, high = merit, code if single else cut + 1, code if single else 255
+    return best, low, high
+
+
+@helper
+def _draw_rows(sample: Sample, rows: int, bootstrap: int, seed: int, work: Scratch) -> int:
+    count = 0
+    for row in range(rows):
+        draw = uniform(seed, row)  # a Poisson count stands in for drawing with replacement
+        times = (draw > 0.368) + (draw > 0.736) + (draw > 0.920) + (draw > 0.981) if bootstrap and rows > 20 else 1
+        weight = f32(times) * sample.weight[row]
+        work.rows[0, count] = row
+        work.pairs[0, count] = i64(float_bits(weight)) << 32 | float_bits(weight * sample.amount[row]) & 0xFFFFFFFF
+        count += weight > 0
+    return count
+
+
+@kernel
+def grow_deep(sample: Sample, rows: int, rules: Rules, seed: int, work: Scratch, tree: DeepTrees) -> int:
+    """Grow one tree, depth first. Returns its nodes << 32 | its entries."""
+    stack, total, columns = work.stack, work.sums[256], len(sample.codes)
+    for column in range(columns):
+        work.order[column] = column
+    stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = (
+        0,
+        0,
+        _draw_rows(sample, rows, rules.bootstrap, mix(seed, 0), work),
+        0,
+    )
+    waiting, nodes, entries = 1, 1, 0
+    while waiting:
+        waiting -= 1
+        node, start, stop, depth = stack[waiting, 0], stack[waiting, 1], stack[waiting, 2], stack[waiting, 3]
+        side, outputs, weight, pure = depth & 1, 0, 0.0, True
+        for k in range(start, stop):
+            row, first = work.rows[side, k], work.rows[side, start]
+            output = sample.output[row]
+            if not work.goes_right[256 + output]:
+                work.goes_right[256 + output], work.present[outputs], total[output] = 1, output, 0
+                outputs += 1
+            total[output] += bits_float(work.pairs[side, k])
+            weight += bits_float(work.pairs[side, k] >> 32)
+            pure &= output == sample.output[first] and sample.amount[row] == sample.amount[first]
+        for j in range(outputs):
+            work.goes_right[256 + work.present[j]] = 0
+
+        best, best_column, low, high, tried, draws = f32(0), 0, 0, 0, 0, mix(seed, node + 1)
+        for j in range(0 if pure or stop - start < 2 * rules.min_rows or depth >= rules.max_depth else columns):
+            pick = j + min(int(uniform(draws, 2 * j) * (columns - j)), columns - j - 1)
+            column, work.order[pick] = work.order[pick], work.order[j]
+            work.order[j] = column
+            found = _search(
+                sample, column, rules, work, side, start, stop, outputs, f32(weight), uniform(draws, 2 * j + 1)
+            )
+            if found[0] > best:
+                best, best_column, low, high = found[0], column, found[1], found[2]
+            tried += found[0] >= 0
+            if tried >= rules.tries:
+                break
+
+        if best == 0:
+            tree.nodes[node, 0], tree.nodes[node, 1], tree.nodes[node, 2] = LEAF, entries, outputs
+            for j in range(outputs):
+                tree.outputs[entries], tree.amounts[entries] = work.present[j], total[work.present[j]] / weight
+                entries += 1
+            continue
+        for code in range(256):
+            work.goes_right[code] = (code >= low) & (code <= high)
+        middle = partition(
+            sample.codes[best_column], work.goes_right, start, stop,
+            work.rows[side], work.pairs[side], work.rows[1 - side], work.pairs[1 - side],
+        )  # fmt: skip
+        tree.nodes[node, 0], tree.nodes[node, 1], tree.nodes[node, 2] = best_column, nodes, low | high << 8
+        for child in range(2):
+            stack[waiting, 0], stack[waiting, 3] = nodes, depth + 1
+            stack[waiting, 1], stack[waiting, 2] = (middle, stop) if child else (start, middle)
+            waiting, nodes = waiting + 1, nodes + 1
+    return nodes << 32 | entries
+
+
+@kernel
+def add_deep(trees: DeepTrees, codes: U8x2, places: I32, sums: F32x2) -> None:
+    """All rows of a block take one step at a time, so that their cache misses overlap."""
+    for root in trees.roots:
+        for start in range(0, sums.shape[1], places.size):
+            count, moving = min(places.size, sums.shape[1] - start), True
+            for i in range(count):
+                places[i] = root
+            while moving:
+                moving = False
+                for i in range(count):
+                    node = places[i]
+                    column, packed = trees.nodes[node, 0], trees.nodes[node, 2]
+                    code = codes[max(column, 0), start + i]
+                    child = trees.nodes[node, 1] + ((code >= packed & 255) & (code <= packed >> 8))
+                    places[i] = node if column == LEAF else child
+                    moving |= column != LEAF
+            for i in range(count):
+                first = trees.nodes[places[i], 1]
+                for entry in range(first, first + trees.nodes[places[i], 2]):
+                    sums[trees.outputs[entry], start + i] += trees.amounts[entry]

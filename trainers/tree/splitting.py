@@ -1,0 +1,116 @@
+"""The best split of one column, from its running sums."""
+
+from typing import NamedTuple
+
+from snugfit.trainers.arrays import BINS, I32, I64, f32, i32
+from snugfit.trainers.jit import helper, inline
+from snugfit.trainers.jit.primitives import bits_float, float_bits
+from snugfit.trainers.tree.histogram import gradient_of, hessian_of
+
+# A candidate split is a record of words. SET starts four words with a bit for each code that goes right.
+GAIN, COLUMN, CUT, RULE, LEFT, SET = range(6)
+RECORD = 16  # words, so that threads' records share no cache line
+MISSING_LEFT, MISSING_RIGHT, IN_SET = range(3)
+
+
+class Limits(NamedTuple):
+    """Penalties, in the units of the packed integers."""
+
+    l1: float
+    l2: float
+    min_hessian: float
+
+
+@inline
+def merit(pair: int, l1: float, l2: float) -> float:
+    gradient = max(abs(f32(gradient_of(pair))) - l1, f32(0))
+    return gradient * gradient / (f32(hessian_of(pair)) + l2)
+
+
+@inline
+def _split_merit(left: int, total: int, limits: Limits) -> int:
+    """Both sides' merit with one division, as ordered bits; 0 if a side is too small."""
+    right = total - left
+    left_g = max(abs(f32(gradient_of(left))) - limits.l1, f32(0))
+    right_g = max(abs(f32(gradient_of(right))) - limits.l1, f32(0))
+    left_h, right_h = f32(hessian_of(left)), f32(hessian_of(right))
+    allowed = min(left_h, right_h) >= limits.min_hessian
+    left_h, right_h = left_h + limits.l2, right_h + limits.l2
+    both = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
+    return i32(float_bits(both) if allowed else i32(0))
+
+
+@helper
+def scan(sums: I64, offset: int, low: int, high: int, total: int, limits: Limits, merits: I32, best: I64) -> bool:
+    """Try the cuts from `low` to `high` with missing values on either side. True if one beats `best`."""
+    parent, improved = merit(total, limits.l1, limits.l2), False
+    for rule in range(2 if sums[offset] else 1):
+        missing, top = sums[offset] * rule, i32(0)
+        for b in range(low, high):
+            merits[b] = _split_merit(sums[offset + b] - missing, total, limits)
+            top = max(top, merits[b])
+        gain = float_bits(bits_float(top) - parent * f32(1.000001))  # rounding alone is no gain
+        if gain > best[GAIN]:
+            first = low
+            while merits[first] != top:
+                first += 1
+            last = first
+            while last + 1 < high and sums[offset + last + 1] == sums[offset + first]:
+                last += 1
+            best[GAIN], best[CUT], best[RULE] = gain, (first + last) // 2, rule  # midway across empty bins
+            best[LEFT], improved = sums[offset + first] - missing, True
+    return improved
+
+
+@helper
+def cut_at_share(sums: I64, offset: int, bins: int, share: float) -> int:
+    """A cut that leaves about `share` of the hessian on the left, and something on the right."""
+    total = hessian_of(sums[offset + bins - 1])
+    low, high = 0, bins - 1
+    while low < high:
+        middle = (low + high) // 2
+        if hessian_of(sums[offset + middle]) <= share * total:
+            low = middle + 1
+        else:
+            high = middle
+    return max(low - 1, 0) if hessian_of(sums[offset + low]) == total else low
+
+
+@helper
+def order_categories(sums: I64, offset: int, bins: int, smoothing: float, keys: I32, ranks: I32, ordered: I64) -> int:
+    """Running sums with categories in the order of their mean gradient. Returns how many there are.
+
+    Categories with less hessian than `smoothing` share rank 0, where a number's missing values are.
+    """
+    count, before = 0, 0
+    ordered[0] = 0
+    for b in range(bins):
+        pair, before = sums[offset + b] - before, sums[offset + b]
+        ranks[b] = 0
+        if hessian_of(pair) < smoothing:
+            ordered[0] += pair
+        else:
+            bits = float_bits(f32(gradient_of(pair)) / (f32(hessian_of(pair)) + f32(smoothing)))
+            keys[count] = (bits ^ (bits >> 31 & 0x7FFFFFFF)) & -BINS | b  # ordered, and unique
+            count += 1
+    for i in range(count):  # counting smaller keys vectorises, and beats sorting at this size
+        rank, key = i32(1), keys[i]
+        for j in range(count):
+            rank = i32(rank + i32(keys[j] < key))
+        b = key & (BINS - 1)
+        ranks[b], ordered[rank] = rank, sums[offset + b] - (sums[offset + b - 1] if b else 0)
+    for rank in range(count):
+        ordered[rank + 1] += ordered[rank]
+    return count + 1
+
+
+@helper
+def ranks_to_set(ranks: I32, bins: int, best: I64) -> None:
+    """Turn a cut between ranks into the set of codes that go right."""
+    for word in range(4):
+        best[SET + word] = 0
+    for code in range(BINS):
+        rank = ranks[code] if code < bins else 0
+        if rank > best[CUT] or (rank == 0 and best[RULE] == MISSING_RIGHT):
+            best[SET + (code >> 6)] |= 1 << (code & 63)
+    best[RULE] = IN_SET
