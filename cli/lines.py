@@ -4,8 +4,8 @@ import sys
 import time
 
 from snugfit.automl.events import Best, Event, Note, Stage, Trial
+from snugfit.automl.phrases import key_settings, literal, memory_use, number, remark, stage_progress
 from snugfit.automl.units import format_duration
-from snugfit.cli.text import key_settings, literal, memory_use, number, remark, stage_progress
 
 PROGRESS_SECONDS = 5
 

@@ -11,9 +11,9 @@ from rich.text import Text
 
 from snugfit.automl.events import Best, Event, Memory, Note, Stage, Started, Trial
 from snugfit.automl.metrics import METRICS
+from snugfit.automl.phrases import literal, number, stage_progress
 from snugfit.automl.units import format_duration, format_size
 from snugfit.cli.results import trial_table
-from snugfit.cli.text import literal, number, stage_progress
 
 BARS = "▁▂▃▄▅▆▇█"
 GAUGE = 30

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from snugfit.automl.events import Trial
 from snugfit.automl.metrics import METRICS
+from snugfit.automl.phrases import key_settings, literal, memory_use, number, remark
 from snugfit.automl.units import MIB, counted, format_duration, format_size
-from snugfit.cli.text import key_settings, literal, memory_use, number, remark
 
 Result = dict[str, Any]
 MOST_LISTED = 300

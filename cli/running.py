@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from snugfit.automl.errors import InputError, SnugfitError, Terminated
+from snugfit.automl.phrases import literal
 from snugfit.cli.main import STARTED
-from snugfit.cli.text import literal
 
 if TYPE_CHECKING:
     from snugfit.automl.api.session import Caller

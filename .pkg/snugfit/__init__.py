@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from snugfit.automl.api import resume, train
+    from snugfit.automl.api.estimators import SnugfitClassifier, SnugfitRegressor
+    from snugfit.automl.api.library import Run, resume, train
     from snugfit.automl.errors import BudgetError, InputError, SnugfitError
-    from snugfit.automl.estimators import SnugfitClassifier, SnugfitRegressor
     from snugfit.automl.model.loaded import LoadedModel, load
 
 __version__ = "0.1.0"
@@ -14,6 +14,7 @@ __all__ = [
     "BudgetError",
     "InputError",
     "LoadedModel",
+    "Run",
     "SnugfitClassifier",
     "SnugfitError",
     "SnugfitRegressor",
@@ -24,9 +25,9 @@ __all__ = [
 
 # Imported on first use, so that `snugfit --help` and the worker pay only for what they need.
 _HOMES = {
-    "api": ("resume", "train"),
+    "api.library": ("Run", "resume", "train"),
     "errors": ("BudgetError", "InputError", "SnugfitError"),
-    "estimators": ("SnugfitClassifier", "SnugfitRegressor"),
+    "api.estimators": ("SnugfitClassifier", "SnugfitRegressor"),
     "model.loaded": ("LoadedModel", "load"),
 }
 

@@ -1,4 +1,4 @@
-"""Commands that read files under a cap without training: predict, evaluate, explain and inspect."""
+"""Commands that read files under a cap without training: predict, evaluate and inspect."""
 
 import contextlib
 import os
@@ -17,10 +17,8 @@ from snugfit.automl.events import Note
 from snugfit.automl.model.model import model_path
 from snugfit.automl.runtime import model_jobs, read_jobs
 from snugfit.automl.runtime.executor import run_all, run_one
-from snugfit.automl.runtime.reading import Meter, Reading, spooled
+from snugfit.automl.runtime.reading import Meter, Reading, located, spooled
 from snugfit.automl.storage import replacing
-
-EXPLAINED_ROWS, EXPLAINED_COLUMNS = 5000, 200
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Use:
 def model_session(use: Use, caller: Caller, stage: str) -> Iterator[tuple[Session, model_jobs.Request, Meter]]:
     model = model_path(use.run).absolute()
     with session(caller, use.max_mem, use.threads, use.cluster) as current:
-        paths, size = run_one(current.executor, "Reading", read_jobs.list_files, spooled(use.data, current.scratch))
+        paths, size = run_one(current.executor, "Reading", read_jobs.list_files, spooled(located(use.data, use.cluster), current.scratch))
         yield (
             current,
             model_jobs.Request(model, paths, use.dialect, current.scratch),
@@ -47,7 +45,7 @@ def model_session(use: Use, caller: Caller, stage: str) -> Iterator[tuple[Sessio
         )
 
 
-def _check_destination(out: str, inputs: list[str]) -> None:
+def check_destination(out: str, inputs: list[str]) -> None:
     if not files.is_remote(out):
         if any(os.path.exists(out) and os.path.exists(path) and os.path.samefile(out, path) for path in inputs):
             raise InputError(f"--out {out} is also an input, and would be lost. Choose another name.")
@@ -59,7 +57,7 @@ def predict(use: Use, out: str | None, keep: list[str], caller: Caller) -> int:
     """Returns the number of rows. Nothing is written unless all of them are."""
     with model_session(use, caller, "Predicting") as (current, request, meter), contextlib.ExitStack() as stack:
         executor, name = current.executor, files.public_name(out or "")
-        _check_destination(out or "-", [*request.paths, str(request.model)])
+        check_destination(out or "-", [*request.paths, str(request.model)])
         in_place = out is not None and not files.is_remote(out) and (not os.path.exists(out) or os.path.isfile(out))
         whole = (
             stack.enter_context(replacing(Path(out).resolve())) if out and in_place else current.scratch / "predictions"
@@ -94,19 +92,6 @@ def predict(use: Use, out: str | None, keep: list[str], caller: Caller) -> int:
 def evaluate(use: Use, caller: Caller) -> dict[str, Any]:
     with model_session(use, caller, "Scoring") as (current, request, meter):
         return run_one(current.executor, "Scoring", model_jobs.evaluate, request, progress=meter)
-
-
-def explain(use: Use, caller: Caller) -> dict[str, Any]:
-    with model_session(use, caller, "Explaining") as (current, request, meter):
-        return run_one(
-            current.executor,
-            "Explaining",
-            model_jobs.explain,
-            request,
-            EXPLAINED_ROWS,
-            EXPLAINED_COLUMNS,
-            progress=meter,
-        )
 
 
 def inspect(data: list[str], options: ReadOptions, max_mem: int | None, caller: Caller) -> dict[str, Any]:

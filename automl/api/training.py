@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from snugfit.automl.api.session import Caller, Session, session
-from snugfit.automl.config import Config
+from snugfit.automl.config import PATH_KEYS, Config
 from snugfit.automl.config_file import load_config, to_yaml
 from snugfit.automl.data.caches import folder_size
 from snugfit.automl.data.dataset import Manifest
@@ -20,7 +20,7 @@ from snugfit.automl.runtime import model_jobs
 from snugfit.automl.runtime.budget import IDLE_WORKER
 from snugfit.automl.runtime.executor import run_one
 from snugfit.automl.runtime.job import OutOfMemory, WorkerLost
-from snugfit.automl.runtime.reading import Prepared, Reading, spooled
+from snugfit.automl.runtime.reading import Prepared, Reading, located, spooled
 from snugfit.automl.search.champion import Clock
 from snugfit.automl.search.loop import Search
 from snugfit.automl.search.publishing import leak_notes, top_columns
@@ -79,6 +79,7 @@ def _command(config: Config, caller: Caller, state: RunState) -> Iterator[_Comma
     started = caller.started or time.monotonic()
     if config.label is None:
         raise InputError("Give --label, the column to predict, here or in a --config file.")
+    config = config.model_copy(update={key: located(getattr(config, key), config.cluster) for key in PATH_KEYS[:-1]})
     with session(caller, config.max_mem, config.threads, config.cluster) as current:
         clock = Clock(started + current.compile_seconds - state.spent, state.seconds or math.inf)
         caller.listener(Started(current.executor.budget.cap, state.seconds, state.trials, clock.spent))
@@ -152,6 +153,7 @@ def train(config: Config, folder: RunFolder, caller: Caller) -> dict[str, Any]:
     with _command(config, caller, state) as command, folder.locked():
         # Everything that can refuse the input comes before an old run is removed.
         setup = command.set_up(command.session.scratch, state)
+        command.session.executor.require_visible(str(folder.path.absolute()))
         folder.clear()
         folder.tidy()
         setup = setup.moved_to(folder.work)

@@ -35,8 +35,10 @@ class Budget:
         return self.cap - max(PARENT, system.resident_bytes() + 4 * MIB if self.covers_parent else 0)
 
 
-def make_budget(max_mem: int | None, threads: int | None, listener: Listener, covers_parent: bool = True) -> Budget:
-    available, cores = system.available_memory() + covers_parent * system.resident_bytes(), system.available_cores()
+def make_budget(max_mem: int | None, threads: int | None, listener: Listener, covers_parent: bool, machine: tuple[int, int] | None = None) -> Budget:
+    """`machine` gives the memory and the cores of another machine than this."""
+    own = covers_parent * system.resident_bytes()
+    available, cores = machine or (system.available_memory() + own, system.available_cores())
     if max_mem is not None and max_mem < FLOOR:
         raise BudgetError(
             f"--max-mem {format_size(max_mem)} is below the floor of {format_size(FLOOR)}. Give at least that."

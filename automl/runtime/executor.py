@@ -30,8 +30,12 @@ class Executor(Protocol):
 
     def submit(
         self, function: Callable[..., Result], *arguments: Any, seconds: float = math.inf,
-        progress: Callable[[float], None] | None = None,
-    ) -> Future[Outcome[Result]]: ...  # fmt: skip
+        progress: Callable[[float], None] | None = None, started: Callable[[str], None] | None = None,
+    ) -> Future[Outcome[Result]]:  # fmt: skip
+        """`started` is told the name of the worker, on a cluster."""
+
+    def require_visible(self, path: str) -> object:
+        """Raise unless every worker sees this path."""
 
     def refresh(self) -> None:
         """Replace the workers, to shed what reading has imported."""
@@ -57,9 +61,12 @@ class LocalExecutor:
 
     def submit(
         self, function: Callable[..., Result], *arguments: Any, seconds: float = math.inf,
-        progress: Callable[[float], None] | None = None,
+        progress: Callable[[float], None] | None = None, started: Callable[[str], None] | None = None,
     ) -> Future[Outcome[Result]]:  # fmt: skip
         return self._caller.submit(self._worker.call, function, arguments, progress or (lambda amount: None), seconds)
+
+    def require_visible(self, path: str) -> None:
+        """The worker shares this process's files."""
 
     def refresh(self) -> None:
         self._worker.stop()
@@ -78,7 +85,7 @@ def run_all(
     running: dict[Future[Outcome[Result]], int] = {}
     waiting, retried = list(reversed(range(len(jobs)))), set[int]()
     while waiting or running:
-        while waiting and len(running) <= executor.slots:
+        while waiting and len(running) < executor.slots:
             running[executor.submit(function, *jobs[waiting[-1]], progress=progress)] = waiting[-1]
             waiting.pop()
         for future in wait(running, 0.2, FIRST_COMPLETED).done:

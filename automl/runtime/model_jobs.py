@@ -10,6 +10,7 @@ import numpy as np
 from snugfit.automl.data.encoder import Encoded
 from snugfit.automl.data.opening import open_source
 from snugfit.automl.data.options import Dialect
+from snugfit.automl.data.source import Source
 from snugfit.automl.data.tally import skipped_note
 from snugfit.automl.errors import InputError
 from snugfit.automl.model import evaluation
@@ -36,11 +37,15 @@ def _model(path: Path, modified: int) -> Model:
     return load_model(path)
 
 
+def open_sources(request: Request, model: Model) -> list[Source]:
+    expected = [*model.encoder.names, model.label.name]
+    return [open_source(path, request.dialect, expected, request.scratch) for path in request.paths]
+
+
 def _open(request: Request, every_row: bool) -> tuple[Model, list[Table], Reader]:
     status = request.model.stat()
     model = _model(request.model, status.st_mtime_ns)
-    expected = [*model.encoder.names, model.label.name]
-    sources = [open_source(path, request.dialect, expected, request.scratch) for path in request.paths]
+    sources = open_sources(request, model)
     threads = reading_threads(len(sources[0].columns), status.st_size + 16 * MIB)
     return (
         model,

@@ -17,7 +17,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from snugfit.automl.data import caches, dataset
-from snugfit.automl.data.files import public_name
+from snugfit.automl.data.files import is_remote, public_name
 from snugfit.automl.data.options import ReadOptions
 from snugfit.automl.data.sample import sample_share
 from snugfit.automl.data.source import Scan, Source, Span
@@ -50,6 +50,11 @@ def scratch_folder() -> Iterator[Path]:
         folder = tempfile.TemporaryDirectory(prefix="snugfit-", ignore_cleanup_errors=True)
     with folder as path:
         yield Path(path)
+
+
+def located(patterns: list[str], cluster: object) -> list[str]:
+    """A cluster's workers have other working folders."""
+    return [os.path.abspath(pattern) if cluster and pattern != "-" and not is_remote(pattern) else pattern for pattern in patterns]
 
 
 def spooled(patterns: list[str], scratch: Path) -> list[str]:
@@ -102,7 +107,10 @@ class Reading:
     deadline: float = math.inf
 
     def find(self, patterns: list[str]) -> Files:
-        return run_one(self.executor, "Reading", read_jobs.find_files, patterns) if patterns else Files([], [], 0)
+        found = run_one(self.executor, "Reading", read_jobs.find_files, patterns) if patterns else Files([], [], 0)
+        if found.paths and not is_remote(found.paths[0]):
+            self.executor.require_visible(found.paths[0])
+        return found
 
     def scan(self, paths: list[str], sampled: int | None = None) -> list[Scan]:
         """Only the first `sampled` files decide the schema."""

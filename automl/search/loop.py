@@ -1,5 +1,6 @@
 """The search loop: it starts trials, records them, and replaces the model whenever a better one exists."""
 
+import functools
 import math
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass, replace
@@ -180,7 +181,8 @@ class Search:
         self.folder.forget_trial(trial.number)
         # With no model yet, a late one is worth more than none.
         patience = self.clock.left + (-self.champion.saving_seconds if self.champion.exists else 0.3)
-        self._running[self.executor.submit(run_trial, self.run, job, seconds=patience)] = trial, job
+        future = self.executor.submit(run_trial, self.run, job, seconds=patience, started=functools.partial(setattr, trial, "worker"))
+        self._running[future] = trial, job
         self.listener(trial)
 
     def _bar(self, trial: Trial) -> float:

@@ -49,7 +49,7 @@ def publish(run: RunData, path: Path, blend: Blend, trainers: dict[int, str], ab
         for name, paths in (("recipe", recipe_files), ("member", files)):
             yield from ((f"{name}/{number}", read_archive(file)[1][name]) for number, file in enumerate(paths))
 
-    names = [name for name in schema.names if name != schema.label.name]
+    names = [name for name in schema.names if name not in (schema.label.name, schema.weight)]
     about = about | {"score": blend.score, "interval": blend.interval, "weight": schema.weight, "columns": names}
     encoder = schema.encoder.subset(np.concatenate(features), texts)
     save_model(

@@ -28,7 +28,8 @@ FORMAT = 1
 MODEL, CONFIG, TRIALS, STATE, JOURNAL, WORK, LOCK = (
     "model.snug", "config.yaml", "trials.json", "run.json", "journal.log", "work", ".snugfit-run",
 )  # fmt: skip
-OWN_FILES = (MODEL, CONFIG, TRIALS, STATE, JOURNAL, "report.html")
+REPORT = "report.html"
+OWN_FILES = (MODEL, CONFIG, TRIALS, STATE, JOURNAL, REPORT)
 
 
 @dataclass

@@ -39,7 +39,10 @@ class Call:
         return self.builder.load(pointer, align=1, typ=kind)
 
     def splat(self, position: int, kind: Any, vector: Any) -> Any:
-        first = self.builder.insert_element(ir.Constant(vector, ir.Undefined), self.scalar(position, kind), INT(0))
+        return self.spread(self.scalar(position, kind), vector)
+
+    def spread(self, value: Any, vector: Any) -> Any:
+        first = self.builder.insert_element(ir.Constant(vector, ir.Undefined), value, INT(0))
         return self.builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(INT, vector.count), None))
 
 
@@ -122,6 +125,43 @@ def count_below16(call: Call) -> Any:
     values = call.load(call.pointer(0, 1, vector, 16), vector)
     below = builder.fcmp_ordered("<", values, call.splat(2, types.float32, vector))
     return builder.zext(builder.ctpop(builder.bitcast(below, ir.IntType(16))), WORD)
+
+
+def _multiply(call: Call, vectors: int) -> None:
+    builder, vector, rows = call.builder, ir.VectorType(FLOAT, 16), range(primitives.BLOCK_ROWS)
+    a, b, c = (call.pointer(array, index, FLOAT, 1) for array, index in ((0, 1), (4, 5), (6, 7)))
+    down, across, width, depth = (call.scalar(position, types.int64) for position in (2, 3, 8, 9))
+    sums = [[cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(vectors)] for _ in rows]
+
+    def place(base: Any, row: Any, part: int) -> Any:
+        return builder.bitcast(builder.gep(base, [builder.add(builder.mul(row, width), WORD(16 * part))]), vector.as_pointer())
+
+    with cgutils.for_range(builder, depth) as loop:
+        parts = [call.load(place(b, loop.index, part), vector) for part in range(vectors)]
+        for row in rows:
+            offset = builder.add(builder.mul(WORD(row), down), builder.mul(loop.index, across))
+            factor = call.spread(call.load(builder.gep(a, [offset]), FLOAT), vector)
+            for part, total in zip(parts, sums[row], strict=True):
+                product = builder.fmul(factor, part, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+    for row in rows:
+        for part, total in enumerate(sums[row]):
+            builder.store(builder.load(total), place(c, WORD(row), part), align=1)
+
+
+@replaces(types.none)
+def multiply_16(call: Call) -> None:
+    _multiply(call, 1)
+
+
+@replaces(types.none)
+def multiply_64(call: Call) -> None:
+    _multiply(call, 4)
+
+
+@replaces(types.boolean)
+def has_wide_registers(call: Call) -> Any:
+    return ir.IntType(1)(primitives.has_wide_registers())
 
 
 @replaces(types.int64)

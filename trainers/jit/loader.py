@@ -74,12 +74,12 @@ def target_machine() -> Any:
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     relocation = "static" if target.name.startswith("x86") else "default"
-    cpu, features = _processor()
+    cpu, features = processor()
     return target.create_target_machine(cpu, features, opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
 
 
 @functools.cache
-def _processor() -> tuple[str, str]:
+def processor() -> tuple[str, str]:
     import llvmlite.binding as llvm
 
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
@@ -145,7 +145,7 @@ class Kernel(Generic[P, R]):
     @functools.cached_property
     def symbol(self) -> str:
         tooling = {_source_digest(str(path)) for path in Path(__file__).parent.glob("*.py")}
-        recipe = (sorted(_ingredients(self.function, tooling)), _describe(self.parameters), _processor(), sys.platform)
+        recipe = (sorted(_ingredients(self.function, tooling)), _describe(self.parameters), processor(), sys.platform)
         return f"{self.function.__name__}_{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}"
 
     @property

@@ -5,7 +5,9 @@ import time
 import numpy as np
 
 from snugfit.trainers.arrays import F32, I64, LANES, U8, Array
-from snugfit.trainers.jit.loader import helper
+from snugfit.trainers.jit.loader import helper, processor
+
+BLOCK_ROWS = 6
 
 
 @helper
@@ -56,6 +58,28 @@ def add_scaled8(total: F32, at: int, addend: F32, start: int, factor: float) -> 
 @helper
 def count_below16(values: F32, at: int, limit: float) -> int:
     return int(np.count_nonzero(values[at : at + 16] < np.float32(limit)))
+
+
+@helper
+def multiply_16(a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int) -> None:
+    """A block of 6 x 16 of c = a @ b, held in registers. Rows of b and c are `width` apart; a has any strides."""
+    _multiply(a, at, down, across, b, start, c, to, width, depth, 16)
+
+
+@helper
+def multiply_64(a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int) -> None:
+    """The same for 6 x 64, which takes registers of 512 bits."""
+    _multiply(a, at, down, across, b, start, c, to, width, depth, 64)
+
+
+def _multiply(a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int, count: int) -> None:
+    rows, steps, columns = np.arange(BLOCK_ROWS)[:, None], np.arange(depth), np.arange(count)
+    c[to + rows * width + columns] = a[at + rows * down + steps * across] @ b[start + steps[:, None] * width + columns]
+
+
+@helper
+def has_wide_registers() -> bool:
+    return "+avx512f" in processor()[1]
 
 
 @helper

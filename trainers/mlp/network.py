@@ -1,15 +1,29 @@
-"""The layers of a network, as views of one vector of weights."""
+"""A network's shape, and its passes forward and back.
+
+All weights lie in one vector: the embedding tables, then for each layer its matrix and its bias.
+"""
 
 import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from snugfit.trainers.arrays import F32, I32, Array, F32x2, U8x2, indices
-from snugfit.trainers.mlp.kernels import EMBEDDING, activate, deactivate, embed, unembed
+from snugfit.trainers.arrays import F32, F64, I32, F32x2, I64x2, f32, indices
+from snugfit.trainers.draws import mix
+from snugfit.trainers.jit import helper, kernel
+from snugfit.trainers.jit.primitives import BLOCK_ROWS
+from snugfit.trainers.losses import Loss, differentiate
+from snugfit.trainers.mlp.layers import ALIGNMENT, EMBEDDING, Inputs, activate, embed, multiply, transpose, unembed
+from snugfit.trainers.plan import Plan
 from snugfit.trainers.protocol import Shape
 
 MOST_EMBEDDED_NUMBERS = 160  # past this, embeddings cost more time than they gain
+TABLE_RATE = 4  # embeddings learn this much faster, since a batch touches few of them
+WEIGHTS, SLOPES, FIRST_MOMENT, SECOND_MOMENT, MEAN = range(5)  # the rows of the optimiser's state
+
+
+def _aligned(count: int) -> int:
+    return -(-count // ALIGNMENT) * ALIGNMENT
 
 
 class Architecture(NamedTuple):
@@ -32,76 +46,148 @@ class Architecture(NamedTuple):
 
     @property
     def widths(self) -> list[int]:
-        return [len(self.numbers) + EMBEDDING * len(self.embedded), *self.sizes.tolist()]
+        return [_aligned(width) for width in (len(self.numbers) + EMBEDDING * len(self.embedded), *self.sizes.tolist())]
 
     @property
-    def table_size(self) -> int:
-        return EMBEDDING * int(self.offsets[-1])
-
-    @property
-    def products(self) -> int:
-        return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(self.widths))
+    def layers(self) -> I64x2:
+        """For each layer its inputs, its outputs, and where its matrix starts. A last entry has the total."""
+        pairs = [*itertools.pairwise(self.widths), (0, 0)]
+        starts = np.cumsum([_aligned(EMBEDDING * int(self.offsets[-1])), *((i + 1) * o for i, o in pairs[:-1])])
+        return np.column_stack([pairs, starts]).astype(np.int64)
 
     @property
     def size(self) -> int:
-        return self.table_size + self.products
+        return int(self.layers[-1, 2])
+
+    def initialise(self, weights: F32, baseline: F32, rng: np.random.Generator) -> None:
+        rng.standard_normal(dtype=np.float32, out=weights)
+        weights[: self.layers[0, 2]] *= 0.1
+        for depth, (inputs, outputs, start) in enumerate(self.layers[:-1].tolist()):
+            weights[start : start + inputs * outputs] *= (0.1 if depth == len(self.sizes) - 1 else 1.2) / inputs**0.5
+            weights[start + inputs * outputs :][:outputs] = 0
+        weights[-self.widths[-1] :][: len(baseline)] = baseline
+
+    def plan_pass(self, plan: Plan, rows: int, training: bool) -> None:
+        """Adds the buffers of a `Pass` over batches of this many rows."""
+        rows, widths = max(rows, BLOCK_ROWS), self.widths
+        widest, turned = max(*widths[1:], self.backward_inputs), max(widths[1:]) * max(*widths[1:], self.backward_inputs)
+        plan.add(np.float32, entering=rows * widths[0], units=(len(widths) - 1, rows * max(widths[1:])))
+        plan.add(np.float32, derivatives=(len(widths) - 1, rows * max(widths[1:])), flowing=(2, rows * widest * training))
+        plan.add(np.float32, turned=turned * training, labels=(2, rows))
+        plan.add(np.float32, **dict.fromkeys(("scores", "gradient", "hessian"), (int(self.sizes[-1]), rows)))
+
+    @property
+    def backward_inputs(self) -> int:
+        return _aligned(EMBEDDING * len(self.embedded))
 
 
-class Layers(NamedTuple):
-    table: F32x2
-    matrices: list[F32x2]
-    biases: list[F32]
-
-    @staticmethod
-    def over(vector: F32, architecture: Architecture) -> "Layers":
-        at = architecture.table_size
-        layers = Layers(vector[:at].reshape(-1, EMBEDDING), [], [])
-        for inputs, outputs in itertools.pairwise(architecture.widths):
-            block = vector[at : at + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
-            layers.matrices.append(block[:-1])
-            layers.biases.append(block[-1])
-            at += block.size
-        return layers
-
-    def initialise(self, baseline: F32, rng: np.random.Generator) -> None:
-        self.table[:] = 0.1 * rng.standard_normal(self.table.shape, np.float32)
-        for matrix in self.matrices:
-            rng.standard_normal(dtype=np.float32, out=matrix)
-            matrix *= (0.1 if matrix is self.matrices[-1] else 1.2) / len(matrix) ** 0.5
-        self.biases[-1][:] = baseline
+class Pass(NamedTuple):
+    entering: F32
+    units: F32x2  # what each layer puts out
+    derivatives: F32x2
+    flowing: F32x2  # slopes on their way back, in two buffers that take turns
+    turned: F32  # a transposed matrix
+    labels: F32x2
+    scores: F32x2
+    gradient: F32x2
+    hessian: F32x2
 
 
-class Pass:
-    """Buffers for a batch on its way through the network and back."""
+class Learning(NamedTuple):
+    loss: Loss
+    batch: int
+    dropout: float
+    decay: float
+    seed: int
+    blend: float  # how fast the running mean of the weights follows them
 
-    def __init__(self, architecture: Architecture, rows: int) -> None:
-        self.architecture = architecture
-        self.units = [np.empty((rows, width), np.float32) for width in architecture.widths[:-1]]
-        self.derivatives = [np.empty_like(units) for units in self.units[1:]]
 
-    @staticmethod
-    def size(architecture: Architecture, rows: int) -> int:
-        return 4 * rows * 4 * sum(architecture.widths)
+@helper
+def _forward(inputs: Inputs, picks: I32, layers: I64x2, weights: F32, dropout: float, seed: int, work: Pass) -> None:
+    embed(inputs, picks, weights, work.entering, layers[0, 0])
+    for depth in range(len(layers) - 1):
+        width_in, width, start = layers[depth, 0], layers[depth, 1], layers[depth, 2]
+        below, units = work.units[depth - 1] if depth else work.entering, work.units[depth]
+        multiply(below, width_in, 1, weights[start:], units, max(picks.size, BLOCK_ROWS), width, width_in)
+        bias = weights[start + width_in * width : start + (width_in + 1) * width]
+        if depth < len(layers) - 2:
+            activate(units, picks.size, bias, dropout, mix(seed, depth), work.derivatives[depth])
+        else:
+            for k in range(len(work.scores)):
+                for i in range(picks.size):
+                    work.scores[k, i] = units[i * width + k] + bias[k]
 
-    def forward(
-        self, layers: Layers, values: F32x2, codes: U8x2, picks: I32, dropout: float = 0, seed: int = 0
-    ) -> F32x2:
-        """Scores, [outputs, picks]."""
-        units = [buffer[: len(picks)] for buffer in self.units]
-        embed(values, codes, picks, self.architecture.offsets, self.architecture.steps, layers.table, units[0])
-        for depth, derivative in enumerate(self.derivatives):
-            np.matmul(units[depth], layers.matrices[depth], out=units[depth + 1])
-            activate(units[depth + 1], layers.biases[depth], dropout, seed + depth, derivative)
-        return np.ascontiguousarray((units[-1] @ layers.matrices[-1] + layers.biases[-1]).T)
 
-    def backward(self, layers: Layers, codes: U8x2, picks: I32, gradient: F32x2, slopes: Layers) -> None:
-        flowing: Array = gradient.T
-        slopes.biases[-1][:] = gradient.sum(axis=1)
-        for depth in range(len(self.units) - 1, -1, -1):
-            np.matmul(self.units[depth][: len(picks)].T, flowing, out=slopes.matrices[depth])
-            if depth:
-                flowing = np.dot(flowing, layers.matrices[depth].T)
-                deactivate(flowing, self.derivatives[depth - 1], slopes.biases[depth - 1])
-        if len(self.architecture.embedded):
-            flowing = flowing @ layers.matrices[0][len(self.architecture.numbers) :].T
-            unembed(codes, picks, self.architecture.offsets, self.architecture.steps, flowing, slopes.table)
+@helper
+def _backward(inputs: Inputs, picks: I32, layers: I64x2, weights: F32, slopes: F32, work: Pass) -> None:
+    rows, last = picks.size, len(layers) - 2
+    for i in range(rows):
+        for k in range(layers[last, 1]):
+            work.flowing[last & 1, i * layers[last, 1] + k] = work.gradient[k, i] if k < len(work.gradient) else 0
+    for depth in range(last, -1, -1):
+        width_in, width, start = layers[depth, 0], layers[depth, 1], layers[depth, 2]
+        below, above, onward = work.units[depth - 1] if depth else work.entering, work.flowing[depth & 1], work.flowing[~depth & 1]
+        multiply(below, 1, width_in, above, slopes[start:], width_in, width, rows)
+        for i in range(rows):
+            for j in range(width):
+                slopes[start + width_in * width + j] += above[i * width + j]
+        needed = width_in if depth else (EMBEDDING * inputs.steps.size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+        transpose(weights[start:], needed, width, work.turned)
+        multiply(above, width, 1, work.turned, onward, max(rows, BLOCK_ROWS), needed, width)
+        if depth:
+            for at in range(rows * needed):
+                onward[at] *= work.derivatives[depth - 1, at]
+        else:
+            unembed(inputs, picks, onward, needed, slopes)
+
+
+@helper
+def _adam(state: F32x2, start: int, stop: int, rate: float, decay: float, count: int, blend: float) -> None:
+    """One AdamW step. It leaves the slopes at 0."""
+    weights, slopes, first, second, mean = state[WEIGHTS], state[SLOPES], state[FIRST_MOMENT], state[SECOND_MOMENT], state[MEAN]
+    step, keep = f32(rate * np.sqrt(1 - 0.95 ** float(count)) / (1 - 0.9 ** float(count))), f32(1 - rate * decay)
+    for i in range(start, stop):
+        slope = slopes[i] + f32(1e-15)  # keeps idle moments out of the slow subnormal range
+        first[i] = f32(0.9) * first[i] + f32(0.1) * slope
+        second[i] = f32(0.95) * second[i] + f32(0.05) * slope * slope
+        weights[i] = keep * weights[i] - step * first[i] / (np.sqrt(second[i]) + f32(1e-6))
+        slopes[i] = 0
+    for i in range(start, stop):
+        mean[i] += f32(blend) * (weights[i] - mean[i])
+
+
+@kernel
+def learn(
+    learning: Learning, inputs: Inputs, target: F32, weight: F32, order: I32, layers: I64x2, state: F32x2, steps_done: int,
+    rates: F64, work: Pass,
+) -> None:  # fmt: skip
+    """One step for each rate, on the next batch of the rows in `order`."""
+    for turn in range(rates.size):
+        picks, step = order[turn * learning.batch : (turn + 1) * learning.batch], steps_done + turn + 1
+        _forward(inputs, picks, layers, state[WEIGHTS], learning.dropout, mix(learning.seed, step), work)
+        for i in range(picks.size):
+            work.labels[0, i], work.labels[1, i] = target[picks[i]], weight[picks[i]]
+        differentiate(learning.loss, work.scores, work.labels[0], work.labels[1], 0, picks.size, work.gradient, work.hessian)
+        _backward(inputs, picks, layers, state[WEIGHTS], state[SLOPES], work)
+        blend = min(1.0, max(learning.blend, 8 / step))
+        for part in range(2):
+            start, stop = (layers[0, 2], state.shape[1]) if part else (0, layers[0, 2])
+            _adam(state, start, stop, rates[turn] * (1 if part else TABLE_RATE), learning.decay, step, blend)
+
+
+@kernel
+def _score(inputs: Inputs, order: I32, layers: I64x2, weights: F32, work: Pass, scores: F32x2) -> None:
+    for start in range(0, order.size, work.scores.shape[1]):
+        picks = order[start : start + work.scores.shape[1]]
+        _forward(inputs, picks, layers, weights, 0.0, start, work)
+        for k in range(len(scores)):
+            for i in range(picks.size):
+                scores[k, start + i] = work.scores[k, i]
+
+
+def score(architecture: Architecture, layers: I64x2, weights: F32, inputs: Inputs) -> F32x2:
+    rows, plan = len(inputs.values), Plan()
+    architecture.plan_pass(plan, min(rows, 96), training=False)
+    scores = np.empty((architecture.sizes[-1], rows), np.float32)
+    _score(inputs, np.arange(rows, dtype=np.int32), layers, weights, Pass(**plan.allocate()), scores)
+    return scores

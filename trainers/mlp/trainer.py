@@ -1,17 +1,15 @@
 """The network behind the trainer protocol. Past memory, it visits disjoint subsets of the rows in turn."""
 
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from snugfit.trainers.arrays import F32, I32, Arrays, F32x2, U8x2, indices
-from snugfit.trainers.draws import subseed
+from snugfit.trainers.arrays import F32, I32, Arrays, F32x2, I64x2, U8x2, indices
 from snugfit.trainers.losses import LossName, derivatives, link_offset, margins
-from snugfit.trainers.mlp.kernels import adam
-from snugfit.trainers.mlp.network import Architecture, Layers, Pass
+from snugfit.trainers.mlp.layers import Inputs
+from snugfit.trainers.mlp.network import MEAN, WEIGHTS, Architecture, Learning, Pass, learn, score
 from snugfit.trainers.plan import Plan
 from snugfit.trainers.protocol import TRAIN, VALID, Allowance, Fit, Page, Rows, Shape, expect, setting
 from snugfit.trainers.resident import Selection, column_groups, ladder, page_bytes, row_capacity, select, window
@@ -19,8 +17,6 @@ from snugfit.trainers.scaling import SAMPLE, fit_scaling, scale
 
 CHECKPOINTS = (0.05, 0.1, 0.2, 0.35, 0.55, 0.8, 1.0)  # of the schedule; validation picks one
 MOST_VALID_ROWS = 20_000  # enough to pick it
-TABLE_RATE = 4  # embeddings learn this much faster, since a batch touches few of them
-SCORING_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -58,10 +54,8 @@ def _read(page: Page, picks: I32, architecture: Architecture, scaling: F32x2, va
         codes[:, group] = page.codes(architecture.embedded[group]).take(picks, axis=1).T
 
 
-def _score(architecture: Architecture, layers: Layers, values: F32x2, codes: U8x2) -> F32x2:
-    batch, rows = Pass(architecture, min(SCORING_ROWS, len(values))), np.arange(len(values), dtype=np.int32)
-    starts = range(0, len(rows), SCORING_ROWS)
-    return np.hstack([batch.forward(layers, values, codes, rows[start : start + SCORING_ROWS]) for start in starts])
+def _inputs(architecture: Architecture, values: F32x2, codes: U8x2) -> Inputs:
+    return Inputs(values, codes, architecture.offsets, architecture.steps)
 
 
 @dataclass
@@ -69,7 +63,8 @@ class MlpPredictor:
     columns: I32
     architecture: Architecture
     scaling: F32x2
-    layers: Layers
+    layers: I64x2
+    weights: F32
     offset: F32
 
     def __call__(self, page: Page) -> F32x2:
@@ -79,7 +74,7 @@ class MlpPredictor:
         for picks in parts:
             values, codes = np.empty((len(picks), numbers), np.float32), np.empty((len(picks), embedded), np.uint8)
             _read(page, picks, self.architecture, self.scaling, values, codes)
-            scores.append(_score(self.architecture, self.layers, values, codes))
+            scores.append(score(self.architecture, self.layers, self.weights, _inputs(self.architecture, values, codes)))
         return margins(np.hstack(scores), self.offset)
 
 
@@ -95,7 +90,8 @@ class Mlp:
         plan.add(np.uint8, codes=(rows, len(architecture.embedded)), valid_codes=(valid, len(architecture.embedded)))
         plan.add(np.float32, state=(5, architecture.size))
         plan.passing = 12 * rows + 2 * page_bytes(shape) + 16 * valid * shape.outputs
-        plan.passing += Pass.size(architecture, settings.batch_rows(shape) + SCORING_ROWS // 2)
+        plan.passing += 96 * 8 * sum(architecture.widths)  # scoring the validation rows
+        architecture.plan_pass(plan, settings.batch_rows(shape), training=True)
         plan.model = 4 * architecture.size * (len(CHECKPOINTS) if shape.valid_rows else 1) + 40 * shape.columns
         return plan
 
@@ -105,7 +101,7 @@ class Mlp:
 
     def cost(self, shape: Shape, settings: MlpSettings) -> float:
         architecture, batch = settings.architecture(shape), settings.batch_rows(shape)
-        row = 0.055 * architecture.products + 3 * sum(architecture.widths) + (0.4 * architecture.size + 2e5) / batch
+        row = architecture.size * (0.03 + 0.8 / batch) + sum(architecture.widths) + 5 * len(architecture.embedded)
         reloads = settings.epochs * shape.rows / row_capacity(shape, settings.resident_rows)
         reading = 1.5 * shape.rows * shape.columns * (reloads if reloads > settings.epochs else 2)
         return 1e-9 * (row * (settings.epochs * shape.rows + 2.5 * min(shape.valid_rows, MOST_VALID_ROWS)) + reading)
@@ -124,9 +120,7 @@ class Mlp:
         shape, architecture = rows.shape, settings.architecture(rows.shape)
         buffers, loss = self.plan(shape, settings, 1).allocate(), shape.objective.loss(settings.loss)
         state, scaling = buffers["state"], _fit_scaling(rows, architecture.numbers, allowance.seed)
-        Layers.over(state[0], architecture).initialise(
-            shape.objective.baseline(loss), np.random.default_rng(allowance.seed)
-        )
+        architecture.initialise(state[WEIGHTS], shape.objective.baseline(loss), np.random.default_rng(allowance.seed))
         valid_buffers = buffers["valid_values"], buffers["valid_codes"]
         room = len(valid_buffers[0])
         valid = select(rows, VALID, 0, min(1, room / max(shape.valid_rows, 1)), allowance.seed, room)
@@ -135,11 +129,10 @@ class Mlp:
         path = np.zeros((len(CHECKPOINTS) if shape.valid_rows else 1, architecture.size), np.float32)
         curve, hurried = [], False
         for step, late in zip(range(last + 1), _train(rows, settings, allowance, buffers, scaling), strict=False):
-            path[min(step, len(path) - 1)], hurried = state[4], hurried or late
+            path[min(step, len(path) - 1)], hurried = state[MEAN], hurried or late
             if len(valid):
-                scores = _score(
-                    architecture, Layers.over(state[4], architecture), *(b[: len(valid)] for b in valid_buffers)
-                )
+                inputs = _inputs(architecture, *(buffer[: len(valid)] for buffer in valid_buffers))
+                scores = score(architecture, architecture.layers, state[MEAN], inputs)
                 curve.append(derivatives(loss, scores, *valid.labels())[0])
                 if step >= 3 and min(curve[-2:]) > 1.03 * min(curve) > 0:  # overfitted past recovery
                     path = path[: step + 1]
@@ -163,12 +156,12 @@ class Mlp:
         if not ((steps >= 0) & (steps <= 1)).all() or sizes[-1:].tolist() != [outputs]:
             raise ValueError("the network does not match its inputs and outputs")
         architecture = Architecture(numbers, embedded, offsets, steps, sizes)
-        layers = Layers.over(expect(arrays["path"], np.float32, None, architecture.size)[-1], architecture)
+        weights = expect(arrays["path"], np.float32, None, architecture.size)[-1]
         scaling, offset = (
             expect(arrays["scaling"], np.float32, len(numbers), 5),
             expect(arrays["offset"], np.float32, 1),
         )
-        return MlpPredictor(indices(np.union1d(numbers, embedded)), architecture, scaling, layers, offset)
+        return MlpPredictor(indices(np.union1d(numbers, embedded)), architecture, scaling, architecture.layers, weights, offset)
 
 
 def _fit_scaling(rows: Rows, numbers: I32, seed: int) -> F32x2:
@@ -184,34 +177,29 @@ def _fit_scaling(rows: Rows, numbers: I32, seed: int) -> F32x2:
 
 def _train(rows: Rows, settings: MlpSettings, allowance: Allowance, buffers: Arrays, scaling: F32x2) -> Iterator[bool]:
     """Train, and pause at each checkpoint. When time is short the schedule follows the clock: then it yields True."""
-    shape, architecture, size = rows.shape, settings.architecture(rows.shape), settings.batch_rows(rows.shape)
-    state, values, codes, target, weight = (buffers[name] for name in ("state", "values", "codes", "target", "weight"))
-    layers, slopes = Layers.over(state[0], architecture), Layers.over(state[1], architecture)
-    batch, loss, rng = (
-        Pass(architecture, size),
-        shape.objective.loss(settings.loss),
-        np.random.default_rng(allowance.seed),
-    )
-    steps = max(1, round(settings.epochs * shape.rows / size))
+    shape, architecture, batch = rows.shape, settings.architecture(rows.shape), settings.batch_rows(rows.shape)
+    inputs, labels = _inputs(architecture, buffers["values"], buffers["codes"]), (buffers["target"], buffers["weight"])
+    layers, work, rng = architecture.layers, Pass(*(buffers[name] for name in Pass._fields)), np.random.default_rng(allowance.seed)
+    steps = max(1, round(settings.epochs * shape.rows / batch))
+    learning = Learning(shape.objective.loss(settings.loss), batch, settings.dropout, settings.weight_decay, allowance.seed, 40 / steps)
+    steps_a_call = int(np.clip(4e8 / (batch * architecture.size), 1, steps // 100 + 1))
     started, seconds = time.monotonic(), max(0.95 * allowance.seconds_left, 1e-3)
     step = reached = visits = 0
     while True:
-        if not visits or len(values) < shape.rows:
-            chosen = window(rows, visits, len(values), allowance.seed)
-            _load(chosen, architecture, scaling, values, codes)
-            chosen.labels_into(target, weight)
+        if not visits or len(inputs.values) < shape.rows:
+            chosen = window(rows, visits, len(inputs.values), allowance.seed)
+            _load(chosen, architecture, scaling, inputs.values, inputs.codes)
+            chosen.labels_into(*labels)
         order, visits = rng.permutation(np.arange(len(chosen), dtype=np.int32)), visits + 1
-        for start in range(0, max(len(order) - size // 2, 1), size):
-            picks, step = order[start : start + size], step + 1
-            progress = min(max(step / steps, (time.monotonic() - started) / seconds), 1)
-            scores = batch.forward(layers, values, codes, picks, settings.dropout, subseed(allowance.seed, step, 0))
-            batch.backward(layers, codes, picks, derivatives(loss, scores, target[picks], weight[picks])[1], slopes)
-            rate = settings.learning_rate * min(progress / 0.03, 0.505 + 0.495 * math.cos(math.pi * progress))
-            blend = min(1, max(40 / steps, 8 / step))
-            adam(state, 0, architecture.table_size, rate * TABLE_RATE, settings.weight_decay, step, blend)
-            adam(state, architecture.table_size, architecture.size, rate, settings.weight_decay, step, blend)
-            while progress >= CHECKPOINTS[reached]:
-                yield progress > step / steps + 0.1
+        batches = max(round(len(order) / batch), 1)
+        for first in range(0, batches, steps_a_call):
+            count = min(steps_a_call, batches - first)
+            progress = np.clip(np.arange(step + 1, step + count + 1) / steps, min((time.monotonic() - started) / seconds, 1), 1)
+            rates = settings.learning_rate * np.minimum(progress / 0.03, 0.505 + 0.495 * np.cos(np.pi * progress))
+            learn(learning, inputs, *labels, order[first * batch :], layers, buffers["state"], step, rates, work)
+            step += count
+            while progress[-1] >= CHECKPOINTS[reached]:
+                yield bool(progress[-1] > step / steps + 0.1)
                 reached += 1
                 if reached == len(CHECKPOINTS):
                     return

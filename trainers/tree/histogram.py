@@ -62,3 +62,5 @@ def drain(counts: I64, first: int, offsets: I32, active: U8, histogram: I64) -> 
                 histogram[offset + b] = running
         for b in range(bins):
             counts[at + b] = 0
+    for column in range(TILE):  # those that pad the last tile hold code 0
+        counts[column * STRIDE] = 0

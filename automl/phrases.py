@@ -1,4 +1,4 @@
-"""Words and numbers as both views print them."""
+"""Words and numbers as the terminal and the report print them."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,0 +1,49 @@
+"""Explaining a model, in the terminal or as a page."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from snugfit.automl.api.serving import Use, check_destination, model_session
+from snugfit.automl.api.session import Caller
+from snugfit.automl.config_file import load_config
+from snugfit.automl.data.files import public_name
+from snugfit.automl.events import Stage
+from snugfit.automl.report.findings import measure
+from snugfit.automl.report.page import write_page
+from snugfit.automl.runtime import model_jobs
+from snugfit.automl.runtime.executor import run_one
+from snugfit.automl.search.run_folder import CONFIG, REPORT, RunFolder
+
+ROWS, COLUMNS = 5000, 200
+
+
+def _with_data(use: Use) -> tuple[Use, str]:
+    """Without DATA: the run's test files, or else its validation files, or else its training files."""
+    flattering = ""
+    if not use.data:
+        config = load_config(RunFolder.existing(use.run).path / CONFIG, {})
+        use = replace(use, data=config.test or config.validation_data or config.data, dialect=config.read_options().dialect)
+        if use.data is config.data:
+            flattering = " The model trained on these rows, so the figures flatter it: give unseen rows as DATA."
+    return use, f"Measured on {', '.join(Path(public_name(path)).name for path in use.data[:3])}.{flattering}"
+
+
+def explain(use: Use, caller: Caller) -> dict[str, Any]:
+    use, note = _with_data(use)
+    with model_session(use, caller, "Explaining") as (current, request, meter):
+        result = run_one(current.executor, "Explaining", model_jobs.explain, request, ROWS, COLUMNS, progress=meter)
+    return result | {"notes": [note]}
+
+
+def report(use: Use, out: str | None, caller: Caller) -> Path:
+    folder, (use, note) = RunFolder.existing(use.run), _with_data(use)
+    path = Path(out) if out else folder.path / REPORT
+    with model_session(use, caller, "Measuring") as (current, request, meter):
+        check_destination(str(path), [*request.paths, str(request.model)])
+        meter.total *= 2  # once to score, once to sample
+        findings = run_one(current.executor, "The report", measure, request, progress=meter)
+        caller.listener(Stage("Drawing"))
+        current.executor.refresh()  # makes room for the plotting library
+        run_one(current.executor, "The report", write_page, folder, findings, note, path.absolute())
+    return path

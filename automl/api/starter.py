@@ -1,0 +1,44 @@
+"""A commented experiment to start from."""
+
+import os
+from pathlib import Path
+
+import yaml
+
+from snugfit.automl.api.serving import inspect
+from snugfit.automl.api.session import Caller
+from snugfit.automl.config import Config
+from snugfit.automl.data.files import is_remote
+from snugfit.automl.data.options import ReadOptions
+from snugfit.automl.errors import InputError
+from snugfit.automl.phrases import literal
+
+LISTED_COLUMNS = 200
+EXAMPLES = {
+    "max_mem": "4G", "time": "10m", "trials": "50", "seed": "0", "metric": "log_loss", "folds": "5", "test": "test.csv",
+    "group": "customer", "order_by": "date", "weight": "weight", "ignore": "[notes, 'raw_*']",
+    "trainers": "[gbdt, forest, linear, mlp]", "search": "{gbdt: {leaves: {low: 8, high: 128, log: true}}}", "out": "runs/first",
+}  # fmt: skip
+
+
+def _line(key: str, value: object) -> str:
+    """Quoted as YAML needs, on one line."""
+    return yaml.safe_dump({key: value}, allow_unicode=True, width=10**9, default_flow_style=True).strip()[1:-1]
+
+
+def write_starter(data: list[str], label: str, out: str, caller: Caller) -> None:
+    if os.path.exists(out):
+        raise InputError(f"{out} already exists. Choose another --out.")
+    found = inspect(data, ReadOptions(label), None, caller)
+    paths = [path if is_remote(path) else os.path.relpath(path, Path(out).parent) for path in data]
+    examples = EXAMPLES | ({"metric": "mae"} if found["label_holds"] == "regression" else {})
+    lines = ["# Run this with: snugfit train --config FILE. Paths are relative to this file, and flags override it."]
+    lines += [_line("data", paths), _line("label", found["label"]), ""]
+    for key, example in examples.items():
+        lines += [f"# {Config.model_fields[key].description}", f"# {key}: {example}", ""]
+    lines += ["# Settings that every trial of a trainer must use.", "# gbdt: {learning_rate: 0.05}", ""]
+    lines += ["# How each column is read now. To change one: number, category, date, text or ignored.", "# columns:"]
+    for column in found["columns"][:LISTED_COLUMNS]:
+        if column["name"] != found["label"]:
+            lines.append(literal(f"#   {_line(column['name'], column['kind'])}  # {column['why']}"))
+    Path(out).write_text("\n".join(lines) + "\n", "utf-8")
