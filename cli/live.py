@@ -22,14 +22,14 @@ REFRESHES_A_SECOND = 1.5
 
 class LiveView:
     def __init__(self) -> None:
-        self._console = Console(stderr=True, highlight=False)
+        self.console = Console(stderr=True, highlight=False)
         self._started: Started | None = None
         self._stage, self._stage_began, self._origin = Stage("Starting"), time.monotonic(), time.monotonic()
         self._trials: dict[int, Trial] = {}
         self._bests: list[Best] = []
         self._memory: dict[str, int] = {}
         self._live = Live(
-            console=self._console, get_renderable=self._render, transient=True, refresh_per_second=REFRESHES_A_SECOND,
+            console=self.console, get_renderable=self.render, transient=True, refresh_per_second=REFRESHES_A_SECOND,
             redirect_stdout=False, vertical_overflow="crop",
         )  # fmt: skip
 
@@ -43,7 +43,7 @@ class LiveView:
     def __call__(self, event: Event) -> None:
         match event:
             case Note():
-                self._console.print(Text(literal(event.text)))
+                self.console.print(Text(literal(event.text)))
             case Started():
                 self._started, self._origin = event, time.monotonic() - event.spent
             case Stage():
@@ -98,7 +98,7 @@ class LiveView:
         low, span = min(known), max(known) - min(known) or 1
         return "".join(" " if score is None else BARS[round(7 * (score - low) / span)] for score in scores)
 
-    def _render(self) -> RenderableType:
+    def render(self) -> RenderableType:
         trials, gauges = list(self._trials.values()), self._gauges()
         parts: list[RenderableType] = [
             Text(self._stage.name + f": {len(trials)} trials so far" * (len(trials) > 1), "bold"),
@@ -110,7 +110,7 @@ class LiveView:
             best = sorted(
                 (trial for trial in trials if trial.state == "completed" and trial.losses), key=lambda trial: trial.loss
             )
-            room = max(3, min(self._console.height - gauges.row_count - 9, 25))
+            room = max(3, min(self.console.height - gauges.row_count - 9, 25))
             shown = (running + best[: max(room - len(running) - len(stopped), 1)] + stopped)[:room]
             parts += [
                 "",

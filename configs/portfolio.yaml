@@ -13,56 +13,70 @@ quick:
 # Under every trial of a trainer, by tag.
 shared:
   gbdt:
-    all: {l2: 1.0, sampling: uniform}
+    all: {l2: 1.0, row_share: 0.8, sampling: uniform, column_share: 0.85, min_leaf_rows: 10, category_rows: 50}
+    large: {row_share: 0.5, sampling: gradient, min_leaf_rows: 30}
     wide: {max_columns: 256}
-    many_classes: {vector_leaves: true}
+    many_classes: {vector_leaves: true, l2: 0.3}
     mae: {loss: absolute}
   linear:
+    all: {squash: true}
     mae: {loss: absolute}
   mlp:
+    all: {width: 128, knots: 8, learning_rate: 0.008, weight_decay: 0.15, batch: 128}
+    large: {batch: 256}
+    wide: {learning_rate: 0.003}
     mae: {loss: absolute}
   forest:
-    regression: {column_share: 0.4, min_leaf_rows: 2}
+    all: {trees: 60, min_leaf_rows: 2}
+    regression: {column_share: 0.3, min_leaf_rows: 4}
 
 # `only` limits an entry to a tag, and `when` changes it by tag.
 trials:
   - trainer: gbdt
-    settings: {learning_rate: 0.04, leaves: 40, row_share: 0.8, column_share: 0.7, node_share: 0.6, min_leaf_rows: 20, category_rows: 50}
+    settings: {learning_rate: 0.04, leaves: 28, node_share: 0.5}
     when:
-      regression: {leaves: 63, min_leaf_rows: 8}
-      small: {leaves: 16, learning_rate: 0.03, min_leaf_rows: 8}
-      large: {leaves: 160, sampling: gradient, row_share: 0.5, min_leaf_rows: 40}
+      small: {leaves: 16, learning_rate: 0.03}
+      large: {leaves: 127}
   - trainer: linear
-    settings: {l2: 0.3, squash: true}
+    settings: {l2: 0.3}
   - trainer: mlp
-    settings: {epochs: 40.0}
-  - trainer: forest
-    settings: {trees: 120, extra: true}
+    settings: {epochs: 30.0}
+    when:
+      many_classes: {width: 192, knots: 0}
   - trainer: gbdt
-    settings: {learning_rate: 0.04, leaves: 63, random_cuts: true, row_share: 0.9, column_share: 0.7, min_leaf_rows: 5, derived: true}
+    settings: {learning_rate: 0.04, leaves: 32, node_share: 0.7, random_cuts: true, sampling: gradient}
     when:
       small: {leaves: 24}
-      large: {leaves: 255, sampling: gradient, row_share: 0.5, min_leaf_rows: 20}
+      large: {leaves: 200}
+  - trainer: forest
+    settings: {extra: true}
   - trainer: gbdt
     only: nonnegative
-    settings: {loss: tweedie, learning_rate: 0.03, leaves: 48, row_share: 0.8, node_share: 0.4, min_leaf_rows: 8, category_rows: 50}
+    settings: {loss: tweedie, learning_rate: 0.03, leaves: 32, node_share: 0.4}
     when:
       small: {leaves: 10}
+      large: {leaves: 127}
   - trainer: gbdt
-    settings: {learning_rate: 0.04, leaves: 24, row_share: 0.8, column_share: 0.5, min_leaf_rows: 10, derived: false}
+    settings: {learning_rate: 0.04, leaves: 20, node_share: 0.5, derived: false}
     when:
       small: {leaves: 8}
-      large: {leaves: 127, sampling: gradient, row_share: 0.4}
+      large: {leaves: 127}
   - trainer: mlp
-    settings: {epochs: 120.0, dropout: 0.15, derived: false}
+    settings: {epochs: 120.0, weight_decay: 0.3, knots: 5, derived: false}
     when:
+      regression: {weight_decay: 0.1, knots: 16}
       nonnegative: {loss: poisson}
+      many_classes: {width: 192, knots: 0, weight_decay: 0.15}
   - trainer: linear
     only: nonnegative
-    settings: {l2: 0.03, loss: tweedie, squash: true}
-  - trainer: forest
-    settings: {trees: 120, min_leaf_rows: 3}
+    settings: {l2: 0.03, loss: tweedie}
   - trainer: gbdt
-    settings: {learning_rate: 0.02, leaves: 127, growth: depth, max_depth: 7, row_share: 0.7, node_share: 0.3, min_leaf_rows: 3, l2: 5.0}
+    settings: {learning_rate: 0.02, leaves: 12, node_share: 0.25, l2: 5.0, category_rows: 200}
+    when:
+      large: {leaves: 63, learning_rate: 0.04}
   - trainer: mlp
-    settings: {epochs: 20.0, width: 128, layers: 2, dropout: 0.25}
+    settings: {epochs: 8.0, layers: 2, learning_rate: 0.012}
+  - trainer: gbdt
+    settings: {learning_rate: 0.02, leaves: 64, node_share: 0.3, min_leaf_rows: 4, l2: 3.0, sampling: gradient}
+  - trainer: forest
+    settings: {min_leaf_rows: 5}

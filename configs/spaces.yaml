@@ -2,12 +2,12 @@
 gbdt:
   all:
     learning_rate: {low: 0.008, high: 0.1, log: true}
-    leaves: {low: 6, high: 255, log: true}
+    leaves: {low: 8, high: 128, log: true}
     min_leaf_rows: {low: 2, high: 100, log: true}
     l1: {low: 0.0, high: 1.0}
     l2: {low: 0.05, high: 30.0, log: true}
     row_share: {low: 0.5, high: 1.0}
-    column_share: {low: 0.3, high: 1.0}
+    column_share: {low: 0.5, high: 1.0}
     node_share: {low: 0.2, high: 1.0}
     category_rows: {low: 10, high: 300, log: true}
     random_cuts: [false, true]
@@ -32,7 +32,7 @@ gbdt:
     loss: [absolute, huber]
 forest:
   all:
-    trees: {low: 100, high: 300}
+    trees: {low: 60, high: 200}
     extra: [true, false]
     column_share: {low: 0.05, high: 0.8, log: true}
     min_leaf_rows: {low: 1, high: 20, log: true}
@@ -44,7 +44,6 @@ linear:
     l2: {low: 0.01, high: 30.0, log: true}
     l1: [0.0, 0.03, 0.3]
     squash: [true, false]
-    derived: [true, false]
   regression:
     loss: [squared, huber]
   nonnegative:
@@ -53,13 +52,13 @@ linear:
     loss: [absolute, huber]
 mlp:
   all:
-    width: [128, 192, 256, 384]
+    width: [64, 128, 192, 256]
     layers: {low: 2, high: 4}
-    epochs: {low: 15.0, high: 250.0, log: true}
-    learning_rate: {low: 0.001, high: 0.01, log: true}
-    weight_decay: {low: 0.005, high: 0.5, log: true}
+    epochs: {low: 4.0, high: 250.0, log: true}
+    learning_rate: {low: 0.002, high: 0.02, log: true}
+    weight_decay: {low: 0.03, high: 0.8, log: true}
     dropout: {low: 0.0, high: 0.3}
-    knots: [0, 8, 16, 48]
+    knots: [0, 4, 8, 20]
     derived: [true, false]
   nonnegative:
     loss: [squared, poisson, tweedie]

@@ -77,9 +77,9 @@ class Forest:
     def cost(self, shape: Shape, settings: ForestSettings) -> float:
         rows = row_capacity(shape, settings.resident_rows)
         trees = min(settings.trees, 1 + 3 * settings.model_mib * MIB / settings.tree_bytes(shape))
-        tree = rows * np.log2(rows / settings.min_leaf_rows + 2) * (2.5 * settings.tries(shape) + 4)
+        tree = rows * np.log2(rows / settings.min_leaf_rows + 2) * (3.5 * settings.tries(shape) + 10)
         windows = min(trees, window_count(shape.rows, rows))
-        return float(1e-9 * (trees * (tree + 60 * shape.valid_rows) + windows * shape.rows * (shape.columns / 2 + 10)))
+        return float(1e-9 * (trees * (tree + 100 * shape.valid_rows) + windows * shape.rows * (shape.columns / 2 + 10)))
 
     def hasten(self, shape: Shape, settings: ForestSettings, factor: float) -> ForestSettings:
         return replace(settings, trees=max(min(settings.trees, 20), int(settings.trees / factor)))

@@ -34,7 +34,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if sample_weight is not None:
             table, options["weight"] = table.append_column(WEIGHT, pa.array(np.asarray(sample_weight, float))), WEIGHT
         with tempfile.TemporaryDirectory() as folder:
-            run = train(table.append_column(LABEL, pa.array(labels)), LABEL, task=task, out=Path(folder, "run"), **options)
+            run = train(
+                table.append_column(LABEL, pa.array(labels)), LABEL, task=task, out=Path(folder, "run"), **options
+            )
             self.summary_, self.model_bytes_ = run.summary, (run.path / "model.snug").read_bytes()
         self._loaded: LoadedModel | None = None
         return self

@@ -23,7 +23,9 @@ def _with_data(use: Use) -> tuple[Use, str]:
     flattering = ""
     if not use.data:
         config = load_config(RunFolder.existing(use.run).path / CONFIG, {})
-        use = replace(use, data=config.test or config.validation_data or config.data, dialect=config.read_options().dialect)
+        use = replace(
+            use, data=config.test or config.validation_data or config.data, dialect=config.read_options().dialect
+        )
         if use.data is config.data:
             flattering = " The model trained on these rows, so the figures flatter it: give unseen rows as DATA."
     return use, f"Measured on {', '.join(Path(public_name(path)).name for path in use.data[:3])}.{flattering}"

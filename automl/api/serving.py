@@ -37,7 +37,9 @@ class Use:
 def model_session(use: Use, caller: Caller, stage: str) -> Iterator[tuple[Session, model_jobs.Request, Meter]]:
     model = model_path(use.run).absolute()
     with session(caller, use.max_mem, use.threads, use.cluster) as current:
-        paths, size = run_one(current.executor, "Reading", read_jobs.list_files, spooled(located(use.data, use.cluster), current.scratch))
+        paths, size = run_one(
+            current.executor, "Reading", read_jobs.list_files, spooled(located(use.data, use.cluster), current.scratch)
+        )
         yield (
             current,
             model_jobs.Request(model, paths, use.dialect, current.scratch),
@@ -56,7 +58,10 @@ def check_destination(out: str, inputs: list[str]) -> None:
 def predict(use: Use, out: str | None, keep: list[str], caller: Caller) -> int:
     """Returns the number of rows. Nothing is written unless all of them are."""
     with model_session(use, caller, "Predicting") as (current, request, meter), contextlib.ExitStack() as stack:
-        executor, name = current.executor, files.public_name(out or "")
+        executor, name = (
+            current.executor,
+            files.public_name(out).partition("?")[0] if out and files.is_remote(out) else out or "",
+        )
         check_destination(out or "-", [*request.paths, str(request.model)])
         in_place = out is not None and not files.is_remote(out) and (not os.path.exists(out) or os.path.isfile(out))
         whole = (

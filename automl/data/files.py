@@ -4,6 +4,7 @@ import glob
 import hashlib
 import importlib
 import os
+import re
 import shutil
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -24,8 +25,7 @@ def public_name(path: str) -> str:
     """Without any credentials that an address holds."""
     if not is_remote(path):
         return path
-    scheme, _, rest = path.partition("://")
-    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
+    return re.sub(r"(?<=://)[^/:@]*:[^@]*@", "", path)
 
 
 def remote(path: str) -> tuple[Any, str]:

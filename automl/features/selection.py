@@ -29,6 +29,7 @@ PROBE = GbdtSettings(
 )
 MOST_ATOMS, MOST_NUMBERS = 16, 12
 MOST_SINGLES, MOST_CROSSES, MOST_TERMS = 40, 24, 16
+MOST_CROSSED_CLASSES = 4  # with more, a cross adds many noisy columns, and models got worse
 CROSS_Z, TERM_Z = 3.5, 3.0  # standard errors: among hundreds of candidates, chance alone seldom gets this far
 SMOOTHING = 5.0
 
@@ -88,6 +89,8 @@ def choose_crosses(run: RunData, sample: RowSample, found: Probe, threads: int) 
     encoder = run.dataset.schema.encoder
     counts, categorical = encoder.bins.counts, encoder.categorical
     singles = [((f, 0),) for f in found.ranked if categorical[f] and counts[f] > 6][:MOST_SINGLES]
+    if run.target.objective.outputs > MOST_CROSSED_CLASSES:
+        return list(singles)
     exact = [f for f in found.ranked if categorical[f] or encoder.features.keyed[f] or counts[f] < 250][:MOST_ATOMS]
     coarse = [(f, shift) for f in found.ranked[:4] if not categorical[f] and counts[f] > 60 for shift in (1, 3)]
     atoms = [(f, 0) for f in exact] + coarse
@@ -105,8 +108,7 @@ def choose_crosses(run: RunData, sample: RowSample, found: Probe, threads: int) 
         return (tuple(sorted((*candidate, atom))) for atom in others if len(candidate) < 3)
 
     first = [(atom,) for atom in atoms if (atom,) not in singles] + [pair for atom in atoms for pair in expand((atom,))]
-    most = MOST_CROSSES if run.target.objective.outputs <= 4 else MOST_CROSSES // 4
-    return [*singles, *_greedy(first, judge, expand, residuals, CROSS_Z, most, threads)]
+    return [*singles, *_greedy(first, judge, expand, residuals, CROSS_Z, MOST_CROSSES, threads)]
 
 
 def choose_arithmetic(run: RunData, sample: RowSample, found: Probe, threads: int) -> Arithmetic | None:

@@ -23,7 +23,7 @@ from snugfit.trainers.jit import kernel
 from snugfit.trainers.protocol import expect
 
 Atom = tuple[int, int]  # a feature, and how many low bits of its code to drop; 0 takes its full identity
-INNER_FOLDS = 14
+INNER_FOLDS = 7
 MOST_CLASSES = 8  # get a mean each: the commonest
 _SCRAMBLE = 0x2545F4914F6CDD1D
 

@@ -57,7 +57,9 @@ def memory(trials: list[Trial], cap: float, idle: float) -> str:
         ran = [trial for trial in trials if trial.measured_mib is not None]
         colours = [ORANGE if trial.shrunk else BLUE for trial in ran]
         axes.bar([t.number for t in ran], [idle + (t.measured_mib or 0) for t in ran], color=colours)
-        axes.scatter([t.number for t in ran], [idle + t.planned_mib for t in ran], 30, "black", marker="_", label="planned")
+        axes.scatter(
+            [t.number for t in ran], [idle + t.planned_mib for t in ran], 30, "black", marker="_", label="planned"
+        )
         if stopped := [trial.number for trial in trials if trial.state in ("skipped", "failed")]:
             axes.scatter(stopped, [cap / 30] * len(stopped), 24, ORANGE, marker="x", label="skipped or failed")
         if cap < 8 * axes.get_ylim()[1]:
@@ -77,18 +79,35 @@ def _bars(axes: Any, names: list[str], values: list[float]) -> None:
 
 def importances(found: list[dict[str, Any]], metric: str) -> str:
     names, values = [entry["column"] for entry in found], [entry["importance"] for entry in found]
-    return _chart(lambda axes: _bars(axes, names, values), WIDE, 0.7 + 0.22 * len(found), xlabel=f"how much {metric} worsens when shuffled")
+    return _chart(
+        lambda axes: _bars(axes, names, values),
+        WIDE,
+        0.7 + 0.22 * len(found),
+        xlabel=f"how much {metric} worsens when shuffled",
+    )
 
 
 def effect(found: Effect) -> str:
     if found.values and isinstance(found.values[0], str):
         return _chart(lambda axes: _bars(axes, found.values, found.predictions), THIRD, 2.4, title=_short(found.column))
-    return _chart(lambda axes: axes.plot(found.values, found.predictions, ".-", color=BLUE), THIRD, 2.4, title=_short(found.column))
+    return _chart(
+        lambda axes: axes.plot(found.values, found.predictions, ".-", color=BLUE),
+        THIRD,
+        2.4,
+        title=_short(found.column),
+    )
 
 
 def curve(name: str, x: list[float], y: list[float]) -> str:
     def draw(axes: Any) -> None:
-        axes.plot(x, y, {"roc": "-", "calibration": "o-", "residuals": "."}[name], color=BLUE, markersize=4, alpha=0.35 if name == "residuals" else 1)
+        axes.plot(
+            x,
+            y,
+            {"roc": "-", "calibration": "o-", "residuals": "."}[name],
+            color=BLUE,
+            markersize=4,
+            alpha=0.35 if name == "residuals" else 1,
+        )
         axes.axhline(0, color=GREY) if name == "residuals" else axes.plot([0, 1], [0, 1], "--", color=GREY)
 
     title, xlabel, ylabel = {

@@ -88,4 +88,6 @@ def measure(request: model_jobs.Request) -> Findings:
     few = np.arange(0, probe.rows.rows, probe.rows.rows // 500 + 1)
     small = Probe(probe.model, probe.rows.take(few), probe.truth[few])
     effects = (_effect(request, small, found["column"], output) for found in importances[:EFFECTS])
-    return Findings(evaluation, probe.rows.rows, importances, predicted, list(filter(None, effects)), _curves(probe, prediction))
+    return Findings(
+        evaluation, probe.rows.rows, importances, predicted, list(filter(None, effects)), _curves(probe, prediction)
+    )

@@ -22,7 +22,9 @@ def write_page(folder: RunFolder, findings: Findings, data_note: str, path: Path
     state, trials, metric = folder.state(), folder.trials(), METRICS[findings.evaluation["metric"]].title
     weights = {member["trial"]: member["weight"] for member in (state.summary or {}).get("members", [])}
     ranked = sorted(trials, key=lambda t: (t.number not in weights, not (t.state == "completed" and t.losses), t.loss))
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
     environment.filters |= {
         "number": number, "count": "{:,}".format, "duration": format_duration, "mib": lambda mib: format_size(mib * MIB),
         "key_settings": key_settings, "memory_use": memory_use, "remark": remark, "metric": lambda name: METRICS[name].title,

@@ -35,7 +35,13 @@ class Budget:
         return self.cap - max(PARENT, system.resident_bytes() + 4 * MIB if self.covers_parent else 0)
 
 
-def make_budget(max_mem: int | None, threads: int | None, listener: Listener, covers_parent: bool, machine: tuple[int, int] | None = None) -> Budget:
+def make_budget(
+    max_mem: int | None,
+    threads: int | None,
+    listener: Listener,
+    covers_parent: bool,
+    machine: tuple[int, int] | None = None,
+) -> Budget:
     """`machine` gives the memory and the cores of another machine than this."""
     own = covers_parent * system.resident_bytes()
     available, cores = machine or (system.available_memory() + own, system.available_cores())

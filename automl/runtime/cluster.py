@@ -93,7 +93,9 @@ def _examine(path: str, dask_worker: Any) -> dict[str, Any]:
 
 
 class ClusterExecutor:
-    def __init__(self, address: str, max_mem: int | None, threads: int | None, scratch: Path, listener: Listener) -> None:
+    def __init__(
+        self, address: str, max_mem: int | None, threads: int | None, scratch: Path, listener: Listener
+    ) -> None:
         self._stack, self._topic, self._listener = contextlib.ExitStack(), f"snugfit-{uuid.uuid4().hex}", listener
         self._progress: dict[str, Callable[[float], None]] = {}
         self._starts: dict[str, Callable[[str], None]] = {}
@@ -123,10 +125,14 @@ class ClusterExecutor:
                 worker_dashboard_address="127.0.0.1:0",
             ))  # fmt: skip
         try:
-            client = self._stack.enter_context(distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
+            client = self._stack.enter_context(
+                distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            )
             client.wait_for_workers(1, JOIN_SECONDS)
         except (OSError, ValueError, RuntimeError) as error:
-            raise InputError(f"No Dask scheduler with a worker answers at {address} ({error}). Check the address.") from None
+            raise InputError(
+                f"No Dask scheduler with a worker answers at {address} ({error}). Check the address."
+            ) from None
         return client
 
     def require_visible(self, path: str) -> dict[str, dict[str, Any]]:
@@ -136,9 +142,13 @@ class ClusterExecutor:
             raise InputError(f"A Dask worker lacks snugfit ({error}). Install the same version on all.") from None
         for address, found in workers.items():
             if found["version"] != snugfit.__version__:
-                raise InputError(f"The worker {address} has snugfit {found['version']}, and this is {snugfit.__version__}. Install one version on all.")
+                raise InputError(
+                    f"The worker {address} has snugfit {found['version']}, and this is {snugfit.__version__}. Install one version on all."
+                )
             if not found["sees"]:
-                raise InputError(f"The worker {address} cannot see {path}. Put the data, SNUGFIT_CACHE and --out on a shared disk.")
+                raise InputError(
+                    f"The worker {address} cannot see {path}. Put the data, SNUGFIT_CACHE and --out on a shared disk."
+                )
         return workers
 
     def _agree(self, max_mem: int | None, threads: int | None, scratch: Path) -> Budget:
@@ -183,7 +193,9 @@ class ClusterExecutor:
             self._busy[key] = min(self._ask(self._client.nthreads), key=busy.count, default="")
         try:
             place = {"workers": [self._busy[key]], "allow_other_workers": True} if self._busy[key] else {}
-            future = self._client.submit(functools.partial(_run_job, self._topic, self.budget, key, job), key=key, **place)
+            future = self._client.submit(
+                functools.partial(_run_job, self._topic, self.budget, key, job), key=key, **place
+            )
             answer = self._ask(future.result)
         except distributed.KilledWorker:
             raise WorkerLost("the workers that tried it were lost") from None

@@ -54,7 +54,10 @@ def scratch_folder() -> Iterator[Path]:
 
 def located(patterns: list[str], cluster: object) -> list[str]:
     """A cluster's workers have other working folders."""
-    return [os.path.abspath(pattern) if cluster and pattern != "-" and not is_remote(pattern) else pattern for pattern in patterns]
+    return [
+        os.path.abspath(pattern) if cluster and pattern != "-" and not is_remote(pattern) else pattern
+        for pattern in patterns
+    ]
 
 
 def spooled(patterns: list[str], scratch: Path) -> list[str]:

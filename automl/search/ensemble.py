@@ -16,12 +16,14 @@ from snugfit.automl.features.rows import RunData
 from snugfit.automl.metrics import Ranking
 from snugfit.automl.search.fitting import trial_path
 from snugfit.automl.search.validation import ValidRows
+from snugfit.automl.units import MIB
 from snugfit.trainers.arrays import F64, Array, F32x2, F64x2
 from snugfit.trainers.losses import SOFTMAX, derivatives
 
 STEPS = 30
 PRIOR_WIDTH = 0.25  # of each weight; on small data this spreads the weight over more members
 MOST_SCALE = 5.0
+MEMBER_TOLL, MIB_TOLL = 2e-5, 1e-5  # shares of the loss that a member must save, to be worth its time and size
 CHUNK_CELLS = 2**19
 THRESHOLD_METRICS = ("accuracy", "balanced_accuracy", "f1")
 
@@ -36,9 +38,10 @@ class Blend:
     baseline: float | None = None  # the score of a model that knows no column
 
 
-def select_greedily(hessian: F64x2, slope: F64, sizes: Array, room: float) -> F64:
+def select_greedily(hessian: F64x2, slope: F64, sizes: Array, room: float, loss: float = 0) -> F64:
     """Minimise slope . w + w . hessian . w / 2 over multiples of member counts whose members fit in `room`."""
     counts, best, lowest = np.zeros(len(slope)), np.zeros(len(slope)), 0.0
+    toll = loss * (MEMBER_TOLL + MIB_TOLL * sizes / MIB)
     for step in range(1, STEPS + 1):
         pulled = hessian @ counts
         linear, square = slope @ counts + slope, counts @ pulled + 2 * pulled + hessian.diagonal()
@@ -46,9 +49,10 @@ def select_greedily(hessian: F64x2, slope: F64, sizes: Array, room: float) -> F6
         values = np.where(
             (counts > 0) | (sizes + sizes[counts > 0].sum() <= room), scales * (linear + scales * square / 2), np.inf
         )
+        values[values < np.inf] += (toll * (counts == 0) + toll[counts > 0].sum())[values < np.inf]
         chosen = int(values.argmin())
         counts[chosen] += 1
-        if values[chosen] < lowest - 1e-4 * abs(lowest) / STEPS:
+        if values[chosen] < lowest:
             best, lowest = counts * scales[chosen], float(values[chosen])
     return best
 
@@ -135,7 +139,7 @@ def blend(run: RunData, sizes: dict[int, int], start: dict[int, float], room: fl
     noise = 2 * loss / blender.valid.weight.sum() if run.target.task == "regression" else 1.0
     ridge = np.eye(len(numbers)) * (noise / PRIOR_WIDTH**2 + 1e-9)
     for _ in range(6):  # Newton steps, halved while they overshoot
-        proposal = select_greedily(hessians.sum(axis=0) + ridge, slopes.sum(axis=0), size, room)
+        proposal = select_greedily(hessians.sum(axis=0) + ridge, slopes.sum(axis=0), size, room, abs(loss))
         before = loss + weights @ ridge @ weights / 2
         for _ in range(4):
             loss, hessians, slopes = blender.quadratic(proposal)
@@ -149,7 +153,7 @@ def blend(run: RunData, sizes: dict[int, int], start: dict[int, float], room: fl
         (hessians.sum(axis=0) - hessian + ridge, slopes.sum(axis=0) - slope)
         for hessian, slope in zip(hessians, slopes, strict=True)
     ]
-    score, by_part, threshold = blender.scores([select_greedily(*model, size, room) for model in others])
+    score, by_part, threshold = blender.scores([select_greedily(*model, size, room, abs(loss)) for model in others])
     known = np.array([part for part in by_part if not math.isnan(part)])
     interval = (
         float((1.96 + 3 / (len(known) - 1)) * known.std(ddof=1) / len(known) ** 0.5) if len(known) > 2 else None

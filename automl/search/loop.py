@@ -181,7 +181,9 @@ class Search:
         self.folder.forget_trial(trial.number)
         # With no model yet, a late one is worth more than none.
         patience = self.clock.left + (-self.champion.saving_seconds if self.champion.exists else 0.3)
-        future = self.executor.submit(run_trial, self.run, job, seconds=patience, started=functools.partial(setattr, trial, "worker"))
+        future = self.executor.submit(
+            run_trial, self.run, job, seconds=patience, started=functools.partial(setattr, trial, "worker")
+        )
         self._running[future] = trial, job
         self.listener(trial)
 

@@ -23,6 +23,8 @@ OPENING = 4  # portfolio entries that run in their order, before the ensemble's 
 ROTATION = ("gbdt", "mlp", "gbdt", "forest", "gbdt", "mlp", "gbdt", "linear")
 EXPLORING = 0.2  # the share of the time spent on samples, when all rows are too many to search on
 MOST_REFUSALS = 12
+LEAST_CHARGE = 0.01  # of the budget for a trial, since each one is also a look at the validation rows
+PROMISE = {"linear": 0.2, "forest": 0.3}  # their settings matter less, so more trials of them gain less
 
 
 @dataclass
@@ -93,17 +95,17 @@ class Planner:
     def untimed(self) -> Proposal:
         return self._next_of(next(itertools.islice(self._fixed_order(), self._turns.total(), None)), 1.0)
 
-    def _choose_trainer(self, weights: dict[int, float]) -> tuple[str, float] | None:
+    def _choose_trainer(self, weights: dict[int, float], budget: float) -> tuple[str, float] | None:
         """The trainer that has had the least time for its weight in the ensemble, and that weight."""
         merit: dict[str, float] = dict.fromkeys(self.proposer.config.trainers, 0.0)
         spent = dict.fromkeys(merit, 0.0)
         for trial in self.trials:
             merit[trial.trainer] += weights.get(trial.number, 0) / (sum(weights.values()) or 1)
-            spent[trial.trainer] += trial.seconds or trial.cost
+            spent[trial.trainer] += max(trial.seconds or trial.cost, LEAST_CHARGE * budget)
         if self._turns.total() < min(OPENING, len(self.proposer.entries)):
             return self.proposer.entries[self._turns.total()]["trainer"], 0.0
         willing = [name for name in merit if self._refusals[name] < MOST_REFUSALS]
-        name = min(willing, key=lambda name: spent[name] / (merit[name] + 0.02), default=None)
+        name = min(willing, key=lambda name: spent[name] / (merit[name] + 0.02) / PROMISE.get(name, 1), default=None)
         return None if name is None else (name, merit[name])
 
     def timed(self, weights: dict[int, float], left: float, budget: float) -> tuple[Proposal, float] | None:
@@ -111,7 +113,7 @@ class Planner:
         row_share = self._exploring_share(budget)
         if row_share < 1 and left < (1 - EXPLORING) * budget and (promoted := self._promotion(left)):
             return promoted, left
-        while choice := self._choose_trainer(weights):
+        while choice := self._choose_trainer(weights, budget):
             share = 0.04 if row_share < 1 else 0.16 + 0.25 * choice[1]
             allowed = left if left < 1.4 * share * budget else share * budget
             proposal = self.hastened(self._next_of(choice[0], row_share), allowed)
@@ -133,7 +135,7 @@ class Planner:
         """1, unless even a hastened trial on all rows would take much of the budget."""
         first = self.proposer.from_entry(self.proposer.entries[0]) if self.proposer.entries else self.proposer.quick()
         values = asdict(TRAINERS[first.trainer].hasten(self.shapes[True], first.settings, 1e9))
-        if (least := self.cost(replace(first, values=values))) < 0.1 * budget:
+        if (least := self.cost(replace(first, values=values))) < 0.15 * budget or self.splits.folds > 1:
             return 1.0
         return min(self._share(max(self.shapes[True].rows * 0.012 * budget / least, LEAST_SAMPLE)), 1.0)
 

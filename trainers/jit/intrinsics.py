@@ -134,7 +134,9 @@ def _multiply(call: Call, vectors: int) -> None:
     sums = [[cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(vectors)] for _ in rows]
 
     def place(base: Any, row: Any, part: int) -> Any:
-        return builder.bitcast(builder.gep(base, [builder.add(builder.mul(row, width), WORD(16 * part))]), vector.as_pointer())
+        return builder.bitcast(
+            builder.gep(base, [builder.add(builder.mul(row, width), WORD(16 * part))]), vector.as_pointer()
+        )
 
     with cgutils.for_range(builder, depth) as loop:
         parts = [call.load(place(b, loop.index, part), vector) for part in range(vectors)]

@@ -61,18 +61,24 @@ def count_below16(values: F32, at: int, limit: float) -> int:
 
 
 @helper
-def multiply_16(a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int) -> None:
+def multiply_16(
+    a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int
+) -> None:
     """A block of 6 x 16 of c = a @ b, held in registers. Rows of b and c are `width` apart; a has any strides."""
     _multiply(a, at, down, across, b, start, c, to, width, depth, 16)
 
 
 @helper
-def multiply_64(a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int) -> None:
+def multiply_64(
+    a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int
+) -> None:
     """The same for 6 x 64, which takes registers of 512 bits."""
     _multiply(a, at, down, across, b, start, c, to, width, depth, 64)
 
 
-def _multiply(a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int, count: int) -> None:
+def _multiply(
+    a: F32, at: int, down: int, across: int, b: F32, start: int, c: F32, to: int, width: int, depth: int, count: int
+) -> None:
     rows, steps, columns = np.arange(BLOCK_ROWS)[:, None], np.arange(depth), np.arange(count)
     c[to + rows * width + columns] = a[at + rows * down + steps * across] @ b[start + steps[:, None] * width + columns]
 

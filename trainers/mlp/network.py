@@ -70,9 +70,14 @@ class Architecture(NamedTuple):
     def plan_pass(self, plan: Plan, rows: int, training: bool) -> None:
         """Adds the buffers of a `Pass` over batches of this many rows."""
         rows, widths = max(rows, BLOCK_ROWS), self.widths
-        widest, turned = max(*widths[1:], self.backward_inputs), max(widths[1:]) * max(*widths[1:], self.backward_inputs)
+        widest, turned = (
+            max(*widths[1:], self.backward_inputs),
+            max(widths[1:]) * max(*widths[1:], self.backward_inputs),
+        )
         plan.add(np.float32, entering=rows * widths[0], units=(len(widths) - 1, rows * max(widths[1:])))
-        plan.add(np.float32, derivatives=(len(widths) - 1, rows * max(widths[1:])), flowing=(2, rows * widest * training))
+        plan.add(
+            np.float32, derivatives=(len(widths) - 1, rows * max(widths[1:])), flowing=(2, rows * widest * training)
+        )
         plan.add(np.float32, turned=turned * training, labels=(2, rows))
         plan.add(np.float32, **dict.fromkeys(("scores", "gradient", "hessian"), (int(self.sizes[-1]), rows)))
 
@@ -126,7 +131,11 @@ def _backward(inputs: Inputs, picks: I32, layers: I64x2, weights: F32, slopes: F
             work.flowing[last & 1, i * layers[last, 1] + k] = work.gradient[k, i] if k < len(work.gradient) else 0
     for depth in range(last, -1, -1):
         width_in, width, start = layers[depth, 0], layers[depth, 1], layers[depth, 2]
-        below, above, onward = work.units[depth - 1] if depth else work.entering, work.flowing[depth & 1], work.flowing[~depth & 1]
+        below, above, onward = (
+            work.units[depth - 1] if depth else work.entering,
+            work.flowing[depth & 1],
+            work.flowing[~depth & 1],
+        )
         multiply(below, 1, width_in, above, slopes[start:], width_in, width, rows)
         for i in range(rows):
             for j in range(width):
@@ -144,7 +153,13 @@ def _backward(inputs: Inputs, picks: I32, layers: I64x2, weights: F32, slopes: F
 @helper
 def _adam(state: F32x2, start: int, stop: int, rate: float, decay: float, count: int, blend: float) -> None:
     """One AdamW step. It leaves the slopes at 0."""
-    weights, slopes, first, second, mean = state[WEIGHTS], state[SLOPES], state[FIRST_MOMENT], state[SECOND_MOMENT], state[MEAN]
+    weights, slopes, first, second, mean = (
+        state[WEIGHTS],
+        state[SLOPES],
+        state[FIRST_MOMENT],
+        state[SECOND_MOMENT],
+        state[MEAN],
+    )
     step, keep = f32(rate * np.sqrt(1 - 0.95 ** float(count)) / (1 - 0.9 ** float(count))), f32(1 - rate * decay)
     for i in range(start, stop):
         slope = slopes[i] + f32(1e-15)  # keeps idle moments out of the slow subnormal range
@@ -167,7 +182,9 @@ def learn(
         _forward(inputs, picks, layers, state[WEIGHTS], learning.dropout, mix(learning.seed, step), work)
         for i in range(picks.size):
             work.labels[0, i], work.labels[1, i] = target[picks[i]], weight[picks[i]]
-        differentiate(learning.loss, work.scores, work.labels[0], work.labels[1], 0, picks.size, work.gradient, work.hessian)
+        differentiate(
+            learning.loss, work.scores, work.labels[0], work.labels[1], 0, picks.size, work.gradient, work.hessian
+        )
         _backward(inputs, picks, layers, state[WEIGHTS], state[SLOPES], work)
         blend = min(1.0, max(learning.blend, 8 / step))
         for part in range(2):

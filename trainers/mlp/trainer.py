@@ -74,7 +74,9 @@ class MlpPredictor:
         for picks in parts:
             values, codes = np.empty((len(picks), numbers), np.float32), np.empty((len(picks), embedded), np.uint8)
             _read(page, picks, self.architecture, self.scaling, values, codes)
-            scores.append(score(self.architecture, self.layers, self.weights, _inputs(self.architecture, values, codes)))
+            scores.append(
+                score(self.architecture, self.layers, self.weights, _inputs(self.architecture, values, codes))
+            )
         return margins(np.hstack(scores), self.offset)
 
 
@@ -109,11 +111,11 @@ class Mlp:
     def hasten(self, shape: Shape, settings: MlpSettings, factor: float) -> MlpSettings:
         goal = self.cost(shape, settings) / factor
         enough = min(settings.epochs, max(4e5 / shape.rows, 3))  # with fewer, a narrower network does better
-        for least_epochs, least_width in ((enough, 96), (enough / 4, 64)):
+        for least_epochs, least_width in ((enough, 128), (enough / 4, 64)):
             while self.cost(shape, settings) > goal and settings.epochs > least_epochs:
                 settings = replace(settings, epochs=round(settings.epochs * 0.85, 3))
             while self.cost(shape, settings) > goal and settings.width > least_width:
-                settings = replace(settings, width=(settings.width - 1) // 32 * 32)
+                settings = replace(settings, width=max((settings.width - 1) // 64 * 64, least_width))
         return settings
 
     def fit(self, rows: Rows, settings: MlpSettings, allowance: Allowance) -> Fit:
@@ -161,7 +163,9 @@ class Mlp:
             expect(arrays["scaling"], np.float32, len(numbers), 5),
             expect(arrays["offset"], np.float32, 1),
         )
-        return MlpPredictor(indices(np.union1d(numbers, embedded)), architecture, scaling, architecture.layers, weights, offset)
+        return MlpPredictor(
+            indices(np.union1d(numbers, embedded)), architecture, scaling, architecture.layers, weights, offset
+        )
 
 
 def _fit_scaling(rows: Rows, numbers: I32, seed: int) -> F32x2:
@@ -179,9 +183,15 @@ def _train(rows: Rows, settings: MlpSettings, allowance: Allowance, buffers: Arr
     """Train, and pause at each checkpoint. When time is short the schedule follows the clock: then it yields True."""
     shape, architecture, batch = rows.shape, settings.architecture(rows.shape), settings.batch_rows(rows.shape)
     inputs, labels = _inputs(architecture, buffers["values"], buffers["codes"]), (buffers["target"], buffers["weight"])
-    layers, work, rng = architecture.layers, Pass(*(buffers[name] for name in Pass._fields)), np.random.default_rng(allowance.seed)
+    layers, work, rng = (
+        architecture.layers,
+        Pass(*(buffers[name] for name in Pass._fields)),
+        np.random.default_rng(allowance.seed),
+    )
     steps = max(1, round(settings.epochs * shape.rows / batch))
-    learning = Learning(shape.objective.loss(settings.loss), batch, settings.dropout, settings.weight_decay, allowance.seed, 40 / steps)
+    learning = Learning(
+        shape.objective.loss(settings.loss), batch, settings.dropout, settings.weight_decay, allowance.seed, 40 / steps
+    )
     steps_a_call = int(np.clip(4e8 / (batch * architecture.size), 1, steps // 100 + 1))
     started, seconds = time.monotonic(), max(0.95 * allowance.seconds_left, 1e-3)
     step = reached = visits = 0
@@ -194,7 +204,9 @@ def _train(rows: Rows, settings: MlpSettings, allowance: Allowance, buffers: Arr
         batches = max(round(len(order) / batch), 1)
         for first in range(0, batches, steps_a_call):
             count = min(steps_a_call, batches - first)
-            progress = np.clip(np.arange(step + 1, step + count + 1) / steps, min((time.monotonic() - started) / seconds, 1), 1)
+            progress = np.clip(
+                np.arange(step + 1, step + count + 1) / steps, min((time.monotonic() - started) / seconds, 1), 1
+            )
             rates = settings.learning_rate * np.minimum(progress / 0.03, 0.505 + 0.495 * np.cos(np.pi * progress))
             learn(learning, inputs, *labels, order[first * batch :], layers, buffers["state"], step, rates, work)
             step += count

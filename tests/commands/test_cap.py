@@ -1,0 +1,119 @@
+"""The cap and the deadline, watched from outside."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from support import numbers_table, save, snugfit, trials_of, with_patch
+
+RUNAWAY = """
+import numpy
+from snugfit.trainers.forest import Forest
+
+def fit(*arguments):
+    hoard = []
+    while True:
+        hoard.append(numpy.ones(2**18))
+
+Forest.fit = fit
+"""
+WITHOUT_BACKSTOP = """
+from snugfit.automl.runtime import system
+import time
+system.limit_growth = lambda more: None
+ones = numpy.ones
+numpy.ones = lambda *arguments: time.sleep(0.01) or ones(*arguments)
+"""
+
+
+@pytest.fixture(scope="module")
+def tall(tmp_path_factory):
+    return save(numbers_table(1_500_000, 16), tmp_path_factory.mktemp("tall") / "tall.csv")
+
+
+def test_the_cap_holds_while_the_kernels_compile(table, tmp_path):
+    options = ["--label", "outcome", "--trials", 2, "--max-mem", "256M", "--out", tmp_path / "run"]
+    result = snugfit("train", table, *options, env={"SNUGFIT_KERNELS": str(tmp_path / "kernels")})
+    assert "Compiling kernels" in result.err and result.peak_mib <= 256
+
+
+def test_every_command_holds_the_floor_on_data_that_does_not_fit(tall, tmp_path):
+    run, cap = tmp_path / "run", ["--max-mem", "256M"]
+    trained = snugfit(
+        "train", tall, "--label", "y", "--trials", 1, "--set", "gbdt.trees=30", "--out", run, "--json", *cap
+    )
+    assert trained.json["trials"]["shrunk"] == 1 and trained.json["score"] > 0.85 and "resident_rows" in trained.err
+    trial = trials_of(run)[0]
+    assert trial["measured_mib"] <= trial["planned_mib"]
+    others = [
+        ("predict", run, tall, "--out", tmp_path / "p.parquet"),
+        ("evaluate", run, tall),
+        ("inspect", tall),
+        ("report", run),
+    ]
+    assert max(result.peak_mib for result in (trained, *(snugfit(*command, *cap) for command in others))) <= 256
+    assert len(pd.read_parquet(tmp_path / "p.parquet")) == 1_500_000
+
+
+def test_a_trial_that_cannot_fit_is_skipped_and_does_not_count(tmp_path):
+    data = tmp_path / "wide.npy"
+    matrix = np.random.default_rng(0).normal(size=(600, 20_000)).astype(np.float32)
+    np.save(data, np.column_stack([matrix[:, 1] > 0, matrix]))
+    options = ["--label", "column_1", "--trainers", "gbdt,mlp", "--trials", 3, "--max-mem", "300M", "--validation", 0.3]
+    plan = snugfit("train", data, *options, "--dry-run", "--json").json
+    assert {trial["trainer"] for trial in plan["trials"] if trial["skipped"]} == {"mlp"}
+    result = snugfit("train", data, *options, "--out", tmp_path / "run", "--json")
+    assert result.json["trials"]["skipped"] >= 1 and result.json["trials"]["completed"] == 3
+    assert result.peak_mib <= 300 and result.json["score"] > 0.95
+
+
+@pytest.mark.parametrize("layer", ["backstop", "watch"])
+def test_a_runaway_trainer_is_stopped_and_the_search_goes_on(table, tmp_path, layer):
+    if layer == "backstop" and sys.platform != "linux":
+        pytest.skip("only Linux has RLIMIT_DATA")
+    environment = with_patch(tmp_path, RUNAWAY + WITHOUT_BACKSTOP * (layer == "watch"))
+    options = [
+        "--label",
+        "outcome",
+        "--trainers",
+        "gbdt,forest",
+        "--trials",
+        5,
+        "--max-mem",
+        "300M",
+        "--out",
+        tmp_path / "run",
+    ]
+    assert snugfit("train", table, *options, env=environment).peak_mib <= 300
+    states = [trial["state"] for trial in trials_of(tmp_path / "run")]
+    assert "completed" in states[states.index("failed") :]
+
+
+def test_the_floor_is_named(table):
+    assert "floor of 256M" in snugfit("train", table, "--label", "outcome", "--max-mem", "100M", code=3).err
+
+
+def test_an_endless_trial_ends_with_the_budget(table, tmp_path):
+    pins = ["--set", "gbdt.trees=1000000", "--set", "gbdt.patience=1000000", "--set", "gbdt.learning_rate=0.0001"]
+    result = snugfit(
+        "train",
+        table,
+        "--label",
+        "outcome",
+        "--time",
+        "5s",
+        "--trainers",
+        "gbdt",
+        *pins,
+        "--out",
+        tmp_path / "run",
+        "--json",
+    )
+    assert result.json["score"] > 0.7 and result.json["seconds"] < 6
+
+
+def test_reading_that_cannot_end_in_time_is_refused_with_the_time_it_needs(tall, tmp_path, cache):
+    result = snugfit("train", *[tall] * 400, "--label", "y", "--time", "6s", "--out", tmp_path / "run", code=3)
+    assert "Reading the data needs about" in result.err and not (tmp_path / "run").exists()

@@ -1,0 +1,161 @@
+"""A real Dask scheduler with two worker processes, and a real S3 server, all on loopback."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import psutil
+import pytest
+from moto.server import ThreadedMotoServer
+from pyarrow import fs
+
+from support import MIB, PLAIN, numbers_table, save, snugfit, start, tree_bytes, trials_of, wait_until, with_patch
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+SMALL_SHARDS = "from snugfit.automl.runtime import reading\nreading.LEAST_SHARD = 2**20\n"
+SEARCH = [
+    "--label",
+    "y",
+    "--trials",
+    4,
+    "--trainers",
+    "gbdt,linear",
+    "--max-mem",
+    "300M",
+    "--validation",
+    0.04,
+    "--set",
+    "gbdt.trees=60",
+]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The address, the scheduler and the workers."""
+    import distributed
+
+    dask, file = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
+    local = ["--host", "127.0.0.1", "--scheduler-file", file, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    scheduler = psutil.Popen([*dask, "scheduler", "--port", "0", *local], **QUIET)
+    workers = [
+        psutil.Popen([*dask, "worker", "--nthreads", "1", "--no-nanny", "--name", name, *local], **QUIET)
+        for name in "ab"
+    ]
+    try:
+        wait_until(lambda: file.exists() and file.stat().st_size)
+        address = json.loads(file.read_text())["address"]
+        with distributed.Client(address) as client:
+            client.wait_for_workers(2, 60)
+        yield address, scheduler, workers
+    finally:
+        for process in (scheduler, *workers):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+            process.wait()
+
+
+@pytest.fixture
+def parts(tmp_path):
+    (tmp_path / "parts").mkdir()
+    for number in range(3):
+        save(numbers_table(40_000, 6, number), tmp_path / "parts" / f"{number}.csv")
+    return tmp_path / "parts"
+
+
+def test_a_cluster_gives_the_same_cache_and_predictions_under_the_cap(cluster, parts, tmp_path):
+    address, _, workers = cluster
+    here, there = (
+        {"SNUGFIT_CACHE": str(tmp_path / name)} | patch
+        for patch in [with_patch(tmp_path, SMALL_SHARDS)]
+        for name in ("here", "there")
+    )
+    snugfit("train", parts, *SEARCH, "--out", tmp_path / "local", env=here)
+    process, peak = (
+        start("train", "parts", *SEARCH, "--cluster", address, "--out", "remote", env=there, cwd=tmp_path, **QUIET),
+        0,
+    )
+    while process.poll() is None:
+        peak = max(peak, *(tree_bytes(worker.children(recursive=True)) for worker in workers))
+        time.sleep(0.05)
+    assert process.returncode == 0 and 60 * MIB < peak <= 300 * MIB
+    assert {trial["worker"] for trial in trials_of(tmp_path / "remote")} == {"a", "b"}
+    shards = [
+        {path.name: path.read_bytes() for path in (tmp_path / name).glob("*/*.bin")} for name in ("here", "there")
+    ]
+    assert shards[0] == shards[1] and len(shards[0]) > 2
+    local = snugfit("predict", tmp_path / "local", parts)
+    assert snugfit("predict", tmp_path / "remote", parts, "--cluster", address).out == local.out
+    snugfit("predict", tmp_path / "remote", parts, "--cluster", address, "--out", tmp_path / "p.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "p.parquet").astype({"prediction": int}), local.table)
+    wait_until(lambda: not any(worker.children() for worker in workers), 10)
+
+
+def test_a_lost_worker_costs_one_job_and_a_lost_scheduler_leaves_a_run_that_resumes(cluster, parts, tmp_path):
+    (address, scheduler, workers), run = cluster, tmp_path / "run"
+    process = start(
+        "train", parts, *SEARCH, "--trials", 30, "--cluster", address, "--out", run, stderr=subprocess.PIPE, text=True
+    )
+    wait_until(lambda: len(trials_of(run)) >= 2)
+    workers[0].kill()
+    seen = len(trials_of(run))
+    wait_until(lambda: len(trials_of(run)) >= seen + 3)
+    scheduler.kill()
+    error = process.communicate(timeout=90)[1]
+    assert "scheduler was lost" in error and "Traceback" not in error
+    before = trials_of(run)
+    assert all(trial["state"] in ("completed", "pruned") for trial in before)
+    assert snugfit("resume", run, "--trials", 1, "--json").json["trials"]["completed"] == len(before) + 1
+
+
+def test_a_local_cluster(table, tmp_path):
+    assert (
+        snugfit(
+            "train", table, "--label", "outcome", *PLAIN, "--cluster", "local", "--out", tmp_path / "run", "--json"
+        ).json["rows"]
+        == 1500
+    )
+
+
+def test_an_unreachable_address_and_a_missing_extra(table, tmp_path):
+    with socket.socket() as closed:  # ours, and not listening
+        closed.bind(("127.0.0.1", 0))
+        command = ["train", table, "--label", "outcome", "--cluster", f"tcp://127.0.0.1:{closed.getsockname()[1]}"]
+        assert "No Dask scheduler" in snugfit(*command, code=2).err
+        assert (
+            "needs Dask"
+            in snugfit(*command, code=2, env=with_patch(tmp_path, "import sys\nsys.modules['distributed'] = None")).err
+        )
+
+
+def test_s3_for_data_and_output_without_keeping_the_credentials(table, tmp_path, monkeypatch):
+    for name, value in {"ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "hush", "EC2_METADATA_DISABLED": "true"}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        endpoint = "http://{}:{}".format(*server.get_host_and_port())
+        store = fs.S3FileSystem(
+            access_key="key",
+            secret_key="hush",
+            endpoint_override=endpoint,
+            region="us-east-1",
+            allow_bucket_creation=True,
+        )
+        store.create_dir("bucket")
+        with store.open_output_stream("bucket/in/train.csv") as file:
+            file.write(table.read_bytes())
+        run, query = (
+            tmp_path / "run",
+            f"?endpoint_override={endpoint.removeprefix('http://')}&scheme=http&region=us-east-1",
+        )
+        trained = snugfit("train", f"s3://key:hush@bucket/in/*.csv{query}", "--label", "outcome", *PLAIN, "--out", run)
+        snugfit("predict", run, f"s3://bucket/in/train.csv{query}", "--out", f"s3://bucket/p.csv{query}")
+        assert store.open_input_stream("bucket/p.csv").read().decode() == snugfit("predict", run, table).out
+    finally:
+        server.stop()
+    assert "hush" not in trained.out + trained.err
+    assert not any(b"hush" in path.read_bytes() for path in run.rglob("*") if path.is_file())

@@ -1,0 +1,41 @@
+"""The machine code of the primitives does what their Python bodies say."""
+
+import numpy as np
+import pytest
+
+from snugfit.trainers.arrays import F32, I64, U8
+from snugfit.trainers.jit import kernel
+from snugfit.trainers.jit import primitives as p
+from snugfit.trainers.jit.compiler import compile_kernel
+
+
+@kernel
+def exercise(data: U8, leaves: U8, floats: F32, product: F32, words: I64) -> None:
+    words[0], words[1] = p.equal_mask(data, 3, 2), p.trailing_zeros(p.equal_mask(data, 5, 1))
+    words[2], words[3] = p.load_word(data, 9), p.float_bits(p.bits_float(1234567890))
+    words[4], words[5] = p.count_below16(floats, 7, 0.25), p.atomic_add(words, 6, 5) + p.atomic_load(words, 6)
+    p.move_rows(leaves, data, 64, 1, 1, 1, 9)
+    p.multiply_16(floats, 2, 7, 1, floats, 50, product, 0, 80, 5)
+    p.multiply_64(floats, 1, 1, 9, floats, 66, product, 16, 80, 5)
+    p.add_scaled8(floats, 0, floats, 20, 0.5)
+
+
+def arguments():
+    rng = np.random.default_rng(0)
+    data, leaves = rng.integers(0, 4, (2, 128), np.uint8)
+    return data, leaves, rng.random(600, np.float32), np.zeros(480, np.float32), np.zeros(7, np.int64)
+
+
+def test_compiled_primitives_equal_their_python_twins():
+    compile_kernel(exercise)  # here, since no other process can import a test
+    fast, slow = arguments(), arguments()
+    exercise(*fast)
+    exercise.function(*slow)
+    for ours, theirs in zip(fast, slow, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5 if ours.dtype.kind == "f" else 0)
+
+
+@pytest.mark.parametrize("wrong", [np.zeros(128, np.int8), np.zeros(256, np.uint8)[::2], np.zeros((2, 64), np.uint8)])
+def test_an_array_of_another_layout_never_reaches_machine_code(wrong):
+    with pytest.raises(TypeError):
+        exercise(wrong, *arguments()[1:])
