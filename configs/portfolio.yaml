@@ -29,6 +29,7 @@ shared:
   forest:
     all: {trees: 60, min_leaf_rows: 2}
     regression: {column_share: 0.3, min_leaf_rows: 4}
+    large: {resident_rows: 40000, min_leaf_rows: 10}
 
 # `only` limits an entry to a tag, and `when` changes it by tag.
 trials:

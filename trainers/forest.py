@@ -82,7 +82,8 @@ class Forest:
         return float(1e-9 * (trees * (tree + 100 * shape.valid_rows) + windows * shape.rows * (shape.columns / 2 + 10)))
 
     def hasten(self, shape: Shape, settings: ForestSettings, factor: float) -> ForestSettings:
-        return replace(settings, trees=max(min(settings.trees, 20), int(settings.trees / factor)))
+        trees = max(min(settings.trees, 20), int(settings.trees / factor))
+        return replace(settings, trees=trees, model_mib=settings.model_mib * trees / settings.trees)
 
     def fit(self, rows: Rows, settings: ForestSettings, allowance: Allowance) -> Fit:
         shape, threads, objective = rows.shape, allowance.threads, rows.shape.objective

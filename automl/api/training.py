@@ -69,7 +69,8 @@ class _Command:
         )
         classes = f" of {len(target.classes):,} classes" * (target.task == "multiclass")
         task = f"A {target.task} task{classes}{positive}: {splits.trainable:,} rows, {METRICS[target.metric].title} on {splits.description}."
-        for note in (task, *setup.notes):
+        budget = f"The budget is {format_duration(state.seconds or 0)}, or until trials stop gaining. --time sets it."
+        for note in (task, *[budget] * (not state.patient), *setup.notes):
             self.caller.listener(Note(note))
         return setup
 
@@ -100,11 +101,6 @@ def _command(config: Config, caller: Caller, state: RunState) -> Iterator[_Comma
                     False,
                 )
                 clock.seconds = state.seconds
-                caller.listener(
-                    Note(
-                        f"The budget is {format_duration(state.seconds)}, or until trials stop gaining. Set --time to change it."
-                    )
-                )
                 caller.listener(Started(current.executor.budget.cap, state.seconds, None, clock.spent))
             yield _Command(config, caller, current, clock, reading, data)
 

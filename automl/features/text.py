@@ -18,7 +18,7 @@ from snugfit.automl.features.recipe import stored_bins
 from snugfit.automl.features.rows import RunData
 from snugfit.automl.features.splits import NEVER
 from snugfit.automl.features.tokens import BUCKETS, CHARACTERS, PAIRS, WORDS, Vocabulary, count_rows, tokens
-from snugfit.trainers.arrays import F32, I32, U8, Array, Arrays, F32x2, indices
+from snugfit.trainers.arrays import BINS, F32, I32, U8, Array, Arrays, F32x2, indices
 from snugfit.trainers.losses import derivatives
 from snugfit.trainers.online import MODELS, WHOLE, OnlineLinear, Sparse, sparse_product
 from snugfit.trainers.protocol import expect
@@ -26,7 +26,8 @@ from snugfit.trainers.protocol import expect
 STRETCH = 2**16  # bytes of text that are turned into tokens at once
 SHUFFLED = 32  # stretches whose rows are mixed
 WEIGHT_BYTES = 12 * 2**20  # with the bucket tables, this keeps all state under 25 MB
-DENSE_COLUMNS = 192  # of a sparse column's features also go to the other trainers as they are
+# How many entries also go to the other trainers as they are, and the standard errors that they need.
+DENSE = {WORDS: (24, 5.0), PAIRS: (192, 0.0)}
 RATES = {WORDS: 1.0, CHARACTERS: 1.5, PAIRS: 0.5}
 EPOCHS = 5
 
@@ -80,9 +81,7 @@ class TextScores:
         buckets, bins = expect(arrays["buckets"], np.int32, None, within=(0, BUCKETS)), stored_bins(arrays)
         vocabulary = Vocabulary(buckets, expect(arrays["factors"], np.float32, len(buckets)))
         weights = expect(arrays["weights"], np.float32, len(buckets) + 1, None)
-        dense = expect(
-            arrays["dense"], np.int32, len(buckets) if arrays["dense"].size else 0, within=(-1, DENSE_COLUMNS)
-        )
+        dense = expect(arrays["dense"], np.int32, len(buckets) if arrays["dense"].size else 0, within=(-1, BINS))
         text, kind = expect(arrays["source"], np.int32, 2).tolist()
         if kind not in RATES or len(bins.counts) != weights.shape[1] + dense.max(initial=-1) + 1:
             raise ValueError("a text model's tables do not fit together")
@@ -98,7 +97,7 @@ class TextFitter:
         self.loss, every = objective.loss(), [(page, span) for page in pages for span in page.text_spans(text, STRETCH)]
         stretches = [every[i] for i in self.rng.permutation(len(every))[: int(most_bytes / STRETCH) + 1]]
         self._labels = functools.lru_cache(4)(self._page_labels)
-        vocabulary, counts = self._vocabulary(stretches[:600])
+        vocabulary = self._vocabulary(stretches[:600])
         empty = np.empty((0, 0), np.float32)
         self.recipe = TextScores(text, kind, vocabulary, empty, indices([]), Bins.empty(0, 0))
         epochs = int(np.clip(most_bytes / STRETCH // len(stretches), 1, EPOCHS))
@@ -109,8 +108,8 @@ class TextFitter:
             for strings, target, weight, blind in self._shuffled(stretches):
                 self.model.learn(vocabulary.weigh(tokens(strings, kind), self.recipe.places), target, weight, blind)
         self.recipe.weights = self.model.weights
-        if kind == PAIRS:
-            self.recipe.dense = _dense_columns(self.recipe.weights, counts)
+        if kind != CHARACTERS:
+            self.recipe.dense = self._dense_columns(stretches[:600])
         values = np.hstack([self._values(page, span) for page, span in stretches[:100]])
         self.recipe.bins = fit_bins(values[:, :: values.size // 1_000_000 + 1].astype(np.float64))[0]
         self.gain = self._gain(stretches[:100], values)
@@ -123,15 +122,37 @@ class TextFitter:
             return target, weight, fold % np.uint8(WHOLE)
         return target, weight * (fold == NEVER), np.where(fold == NEVER, inner % np.uint8(WHOLE), np.uint8(WHOLE))
 
-    def _vocabulary(self, stretches: list[tuple[CachedPage, slice]]) -> tuple[Vocabulary, Array]:
+    def _vocabulary(self, stretches: list[tuple[CachedPage, slice]]) -> Vocabulary:
         counts, rows = np.zeros((BUCKETS, 3), np.float32), 0
         for page, span in stretches:
             count_rows(tokens(page.text(self.text, span), self.kind), rows, counts)
             rows += span.stop - span.start
-        vocabulary = Vocabulary.of(
-            counts, rows, self.kind, WEIGHT_BYTES // (4 * MODELS * self.run.target.objective.outputs)
+        return Vocabulary.of(counts, rows, self.kind, WEIGHT_BYTES // (4 * MODELS * self.run.target.objective.outputs))
+
+    def _dense_columns(self, stretches: list[tuple[CachedPage, slice]]) -> I32:
+        """The entries that go with the label most clearly. Words must do so far beyond chance."""
+        agreement, noise = np.zeros((2, len(self.recipe.vocabulary.buckets)))
+        direction = np.random.default_rng(0).standard_normal(self.run.target.objective.outputs, np.float32)
+        for page, span in stretches:
+            rows, (target, weight, _) = self.recipe.rows(page, span), self._labels(page.start)
+            amounts = np.repeat(direction @ self._surprise(target[span], weight[span]), np.diff(rows.starts))
+            np.add.at(agreement, rows.features, amounts.astype(np.float64))
+            np.add.at(noise, rows.features, amounts.astype(np.float64) ** 2)
+        z, (most, least_z) = (
+            np.abs(agreement) / np.sqrt(noise + 4 * direction @ direction / len(direction)),
+            DENSE[self.kind],
         )
-        return vocabulary, counts[vocabulary.buckets, 0]
+        chosen, dense = (
+            np.argsort(-z, kind="stable")[: min(most, np.count_nonzero(z >= least_z))],
+            np.full(len(z), -1, np.int32),
+        )
+        dense[chosen] = np.arange(len(chosen))
+        return dense
+
+    def _surprise(self, target: F32, weight: F32) -> F32x2:
+        """The gradients of the best constant."""
+        constant = np.repeat(self.run.target.objective.baseline(self.loss)[:, None], len(target), axis=1)
+        return derivatives(self.loss, constant, target, weight)[1]
 
     def _shuffled(self, stretches: list[tuple[CachedPage, slice]]) -> Iterator[tuple[Strings, F32, F32, U8]]:
         for chosen in np.array_split(self.rng.permutation(len(stretches)), len(stretches) // SHUFFLED + 1):
@@ -148,15 +169,8 @@ class TextFitter:
 
     def _gain(self, stretches: list[tuple[CachedPage, slice]], values: F32x2) -> float:
         """How far the scores go with the label, in standard errors."""
-        target, objective = (
-            np.concatenate([self._labels(page.start)[0][span] for page, span in stretches]),
-            self.run.target.objective,
-        )
-        constant = np.repeat(objective.baseline(self.loss)[:, None], len(target), axis=1)
-        scores, gradient = (
-            values[: objective.outputs],
-            derivatives(self.loss, constant, target, np.ones_like(target))[1],
-        )
+        target = np.concatenate([self._labels(page.start)[0][span] for page, span in stretches])
+        scores, gradient = values[: self.run.target.objective.outputs], self._surprise(target, np.ones_like(target))
         agreement = ((scores.mean(axis=1, keepdims=True) - scores) * gradient).sum(axis=0)
         return float(agreement.sum() / (np.sqrt(agreement @ agreement) + 1e-20))
 
@@ -164,11 +178,3 @@ class TextFitter:
         return np.hstack(
             [to_codes(self._values(page, span), self.recipe.bins) for span in page.text_spans(self.text, 4 * STRETCH)]
         )
-
-
-def _dense_columns(weights: F32x2, rows_holding: Array) -> I32:
-    """The entries that move the linear scores most."""
-    effect = np.abs(weights[1:]).sum(axis=1) * np.sqrt(rows_holding)
-    chosen, dense = np.argsort(-effect, kind="stable")[:DENSE_COLUMNS], np.full(len(effect), -1, np.int32)
-    dense[chosen] = np.arange(len(chosen))
-    return dense

@@ -101,7 +101,8 @@ class ClusterExecutor:
         self._starts: dict[str, Callable[[str], None]] = {}
         self._callers, self.peak, self.compile_seconds = ThreadPoolExecutor(MOST_CALLS), 0, 0.0
         self._busy: dict[str, str] = {}
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("distributed", "tornado"):  # they log a traceback for what is reported here in a sentence
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             listener(Stage("Connecting to the cluster"))
             self._client = self._connect(address, threads)

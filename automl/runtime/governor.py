@@ -24,7 +24,7 @@ def planned_bytes(trainer: Trainer[Any], shape: Shape, settings: Any, fits: int,
     """The larger of fitting and of cutting and scoring the fitted models, plus the out-of-fold predictions."""
     plan = trainer.plan(shape, settings, threads)
     scored = 16 * shape.outputs * shape.valid_rows * fits
-    return OVERHEAD + max(parallel * (plan.working + plan.model), parallel * 3 * plan.model + scored)
+    return OVERHEAD + max(parallel * (plan.working + plan.model), parallel * 2 * plan.model + plan.model // 2 + scored)
 
 
 def govern(trainer: Trainer[Any], shape: Shape, settings: Any, fits: int, threads: int, room: int) -> Decision:

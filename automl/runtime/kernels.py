@@ -82,5 +82,5 @@ def _compile(names: list[str], worker: Worker, listener: Listener) -> None:
         for process in processes:
             if process.poll() is None:
                 process.kill()
-    if compiled < len(names):
+    if any(process.returncode for process in processes):
         raise SnugfitError("The kernels could not be compiled. Reinstall numba, and run `snugfit doctor`.")

@@ -142,7 +142,7 @@ class Search:
         settings = proposal.settings
         if hasattr(settings, "model_mib") and "model_mib" not in self.planner.proposer.pins(proposal.trainer):
             share = self.champion.room / MIB / fits / (1.2 if self.state.trials == 1 else 2.5)
-            settings = replace(settings, model_mib=round(max(min(share, 64 / fits + 2), 0.01), 2))
+            settings = replace(settings, model_mib=round(max(min(share, 48 / fits), 0.01), 2))
         room = int(self.room / self._caution[proposal.trainer])
         return govern(TRAINERS[proposal.trainer], shape, settings, fits, self.executor.budget.threads, room)
 

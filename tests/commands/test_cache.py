@@ -24,7 +24,7 @@ shard.write_shard = write_shard
 
 @pytest.fixture
 def data(tmp_path):
-    return save(numbers_table(60_000, 10), tmp_path / "data.csv")
+    return save(numbers_table(80_000, 10), tmp_path / "data.csv")
 
 
 def prepare(*arguments, **options):

@@ -59,7 +59,7 @@ def test_every_command_holds_the_floor_on_data_that_does_not_fit(tall, tmp_path)
 
 def test_a_trial_that_cannot_fit_is_skipped_and_does_not_count(tmp_path):
     data = tmp_path / "wide.npy"
-    matrix = np.random.default_rng(0).normal(size=(600, 20_000)).astype(np.float32)
+    matrix = np.random.default_rng(0).normal(size=(400, 60_000)).astype(np.float32)
     np.save(data, np.column_stack([matrix[:, 1] > 0, matrix]))
     options = ["--label", "column_1", "--trainers", "gbdt,mlp", "--trials", 3, "--max-mem", "300M", "--validation", 0.3]
     plan = snugfit("train", data, *options, "--dry-run", "--json").json

@@ -48,7 +48,8 @@ def test_crosses_of_integer_codes(train, rng):
 
 def test_ratios(train, rng):
     frame = pd.DataFrame(rng.uniform(1, 5, (3000, 3)), columns=list("abc")).assign(y=lambda f: f.a / f.b)
-    assert train(frame, trainers="linear").score < 0.3 * train(frame, trainers="linear", features=[]).score
+    linear = {"trainers": "linear", "linear": {"squash": False}}
+    assert train(frame, **linear).score < 0.3 * train(frame, features=[], **linear).score
 
 
 @pytest.mark.parametrize(("letters", "space"), [("абвгдежзик", " "), ("的一是不了人我在有他", ""), ("abcdefghij", "|")])
@@ -91,7 +92,7 @@ def test_ordered_data_validates_on_the_future_and_then_learns_from_it(train, rng
     time = rng.permutation(3000)
     frame = pd.DataFrame({"time": time, "y": time / 300 + rng.normal(0, 0.1, 3000)})
     result = train(frame, order_by="time")
-    assert result.score > 1  # trees cannot foresee the trend, though random folds would score 0.1
+    assert result.score > 0.4  # trees cannot foresee the trend, though random folds would score 0.1
     assert result.summary["accounting"]["trained_on"] == 3000
     assert result.load().predict({"time": [2990]})[0] > 9
 

@@ -6,7 +6,8 @@ import pytest
 from snugfit.trainers.arrays import F32, I64, U8
 from snugfit.trainers.jit import kernel
 from snugfit.trainers.jit import primitives as p
-from snugfit.trainers.jit.compiler import compile_kernel
+from snugfit.trainers.jit.assembler import assemble
+from snugfit.trainers.jit.compiler import lower
 
 
 @kernel
@@ -27,7 +28,7 @@ def arguments():
 
 
 def test_compiled_primitives_equal_their_python_twins():
-    compile_kernel(exercise)  # here, since no other process can import a test
+    assemble(lower(exercise))  # here, since no other process can import a test
     fast, slow = arguments(), arguments()
     exercise(*fast)
     exercise.function(*slow)

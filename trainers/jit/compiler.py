@@ -1,13 +1,15 @@
-"""Compiles kernels to object files. With `intrinsics`, the only module that imports numba."""
+"""Lowers kernels to LLVM bitcode. With `intrinsics`, the only module that imports numba."""
 
 import functools
 import importlib
 import os
+import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 from snugfit.trainers.arrays import Layout
-from snugfit.trainers.jit.loader import CHECKED, HELPERS, Kernel, hints, machine_types, target_machine
+from snugfit.trainers.jit.loader import CHECKED, HELPERS, Kernel, hints, machine_types
 
 OPTIONS = {
     "_nrt": CHECKED,  # no allocation and no reference counts
@@ -49,7 +51,8 @@ def dispatcher(kernel: Kernel[..., Any]) -> Any:
     return numba.njit(signature, no_cpython_wrapper=True, **OPTIONS)(kernel.function)
 
 
-def compile_kernel(kernel: Kernel[..., Any]) -> None:
+def lower(kernel: Kernel[..., Any]) -> Path:
+    """Write the kernel as LLVM bitcode, for `assembler` to finish."""
     import llvmlite.binding as llvm
 
     compiled = dispatcher(kernel)
@@ -62,19 +65,21 @@ def compile_kernel(kernel: Kernel[..., Any]) -> None:
         if not value.is_declaration:
             value.linkage = "internal"
     entry.name, entry.linkage = kernel.symbol, "external"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(target_machine(), llvm.create_pipeline_tuning_options()))
     kernel.path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = kernel.path.with_suffix(f".{os.getpid()}.tmp")
-    unfinished.write_bytes(target_machine().emit_object(module))
-    unfinished.replace(kernel.path)
+    (path := kernel.path.with_suffix(f".{os.getpid()}.bc")).write_bytes(module.as_bitcode())
+    return path
 
 
 def main() -> None:
-    """Compile the kernels named on the command line, printing each name when it is done."""
+    """Compile the kernels named on the command line, printing a line as each is done."""
     sys.modules["scipy"] = None  # type: ignore[assignment]  # numba would import it, at 20 MB
-    for name in sys.argv[1:]:  # printing fails, and so ends this process, once its parent is gone
+    os.environ |= {"NUMBA_OPT": "1", "NUMBA_LOOP_VECTORIZE": "0"}  # it would do so anew in every caller
+    paths = []
+    for name in sys.argv[1:]:
         importlib.import_module(name.partition(":")[0])
-        compile_kernel(Kernel.registry[name])
-        print(name, flush=True)
+        paths.append(str(lower(Kernel.registry[name])))
+        print(name, flush=True)  # this fails, and so ends the process, once its parent is gone
+    command = [sys.executable, "-P", "-m", "snugfit.trainers.jit.assembler", *paths]
+    if os.name != "posix":
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)  # sheds numba's memory
