@@ -113,11 +113,16 @@ def row_capacity(shape: Shape, resident_rows: int | None) -> int:
     return min(shape.rows, resident_rows or shape.rows, 2**28)  # the last keeps packed gradient sums in 32 bits
 
 
-def ladder(settings: Settings, steps: Sequence[tuple[str, int]], whole: dict[str, int]) -> Iterator[Settings]:
-    """Lower each named setting in turn to its least value, a fifth at a time. `whole` is what None means."""
+def ladder(
+    settings: Settings, steps: Sequence[tuple[str, int]], whole: dict[str, int], first: dict[str, int] | None = None
+) -> Iterator[Settings]:
+    """Lower each named setting in turn to its least value, a fifth at a time.
+
+    `whole` is what None means, and `first` holds values that a setting drops to at once.
+    """
     for name, least in steps:
         now = min(getattr(settings, name) or whole[name], whole.get(name, np.inf))
         while now > least:
-            now = max(least, int(now * 0.8))
+            now = max(least, int(min(now * 0.8, (first or {}).get(name, np.inf))))
             settings = replace(settings, **{name: now})  # type: ignore[type-var]
             yield settings

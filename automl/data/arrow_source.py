@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snugfit.automl.data.decimals import SURVEY
 from snugfit.automl.data.files import is_remote, open_binary, public_name, size_of
-from snugfit.automl.data.numbers import SURVEY, parse_column
+from snugfit.automl.data.numbers import parse_column
 from snugfit.automl.data.source import BLOCK_CELLS, Chunk, Progress, Scan, Span, even_spans, unique_names
 from snugfit.automl.data.strings import Strings, buffer, column_text
 from snugfit.automl.errors import InputError

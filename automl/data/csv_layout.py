@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from snugfit.automl.data.dates import DAY_FIRST, MONTH_FIRST, parse_dates
-from snugfit.automl.data.numbers import COMMA, POINT, parse_numbers
+from snugfit.automl.data.decimals import COMMA, POINT
+from snugfit.automl.data.numbers import parse_numbers
 from snugfit.automl.data.options import MAX_COLUMNS, Dialect
 from snugfit.automl.data.source import unique_names
 from snugfit.automl.data.strings import Cells, Strings, column_text

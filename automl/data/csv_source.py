@@ -94,7 +94,7 @@ class CsvSource:
         offset, line = (span.start, span.line) if span.start else (self.layout.start, self.layout.line)
         stream.skip_to(offset)
         most_rows = int(np.clip(BLOCK_CELLS // len(self.columns), 8, 2**15))
-        read_bytes = READ_BYTES * (4 if len(self.columns) > 1000 else 1)  # several rows share a look at the bins
+        read_bytes = READ_BYTES * (4 if len(self.columns) > 1000 else 2)  # several rows share a look at the bins
         rest, ended, stored = buffer(0)[:0], False, stream.stored_position
         while not ended:
             if len(rest) > MAX_ROW_BYTES + READ_BYTES:

@@ -26,7 +26,6 @@ from snugfit.trainers.arrays import (
     U8x2,
     indices,
     pad_codes,
-    padded,
 )
 from snugfit.trainers.protocol import expect
 
@@ -49,13 +48,14 @@ class Features(NamedTuple):
 
 class Encoded(NamedTuple):
     rows: int
-    codes: U8x2  # [features, padded rows]
+    codes: U8x2  # [features, rows]
     fine: F32x2
     keys: I32x2
     texts: list[Strings]
 
     def section(self, name: str, places: I32) -> Array:
-        return np.asarray(getattr(self, name).take(places, axis=0))
+        columns: Array = getattr(self, name).take(places, axis=0)
+        return pad_codes(columns) if name == "codes" else columns
 
     def text_bytes(self, place: int) -> int:
         return int(self.texts[place].offsets[-1])
@@ -65,11 +65,11 @@ class Encoded(NamedTuple):
 
     def take(self, rows: Array) -> "Encoded":
         texts = [text.take(rows) for text in self.texts]
-        return Encoded(len(rows), pad_codes(self.codes[:, rows]), self.fine[:, rows], self.keys[:, rows], texts)
+        return Encoded(len(rows), self.codes.take(rows, 1), self.fine.take(rows, 1), self.keys.take(rows, 1), texts)
 
     @staticmethod
     def join(parts: list["Encoded"]) -> "Encoded":
-        codes = pad_codes(np.hstack([part.codes[:, : part.rows] for part in parts]))
+        codes = np.hstack([part.codes for part in parts])
         fine, keys = np.hstack([part.fine for part in parts]), np.hstack([part.keys for part in parts])
         texts = [Strings.join(column) for column in zip(*(part.texts for part in parts), strict=True)]
         return Encoded(sum(part.rows for part in parts), codes, fine, keys, texts)
@@ -123,7 +123,7 @@ class Encoder:
         features, rows, (numbers, fine, keyed, others) = self.features, block.rows, self._groups
         encoded = Encoded(
             rows,
-            np.zeros((len(features.part), padded(rows)), np.uint8),
+            np.empty((len(features.part), rows), np.uint8),
             np.empty((np.count_nonzero(features.fine), rows), np.float32),
             np.empty((np.count_nonzero(features.keyed), rows), np.int32),
             [block.strings(columns[column]) for column in self.texts.values()],
@@ -175,7 +175,7 @@ class Encoder:
     def _encode_keys(self, keys: I64, place: int, encoded: Encoded, observed: Observed) -> None:
         if place not in self._indexes:
             self._indexes[place] = KeyIndex(self.dictionaries[int(self.features.number[place])])
-        encoded.codes[place, : len(keys)] = (self._indexes[place].find(keys) + OTHER + 1) * (keys != 0)
+        encoded.codes[place] = (self._indexes[place].find(keys) + OTHER + 1) * (keys != 0)
         observed.tallies[place, MISSING] = len(keys) - np.count_nonzero(keys)
         if self.features.keyed[place]:
             encoded.keys[self.slots["keys"][place]] = keys

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from snugfit.automl.data import dates
+from snugfit.automl.data.decimals import COMMA, POINT, SURVEY
 from snugfit.automl.data.encoder import CALENDAR, CATEGORY, DICTIONARY_SIZE, INSTANT, LENGTH, NUMBER, WORDS
 from snugfit.automl.data.keys import KeyIndex
-from snugfit.automl.data.numbers import CODE, COMMA, GROUPED, POINT, SURVEY, WORD, marked, parse_column
+from snugfit.automl.data.numbers import CODE, GROUPED, WORD, marked, parse_column
 from snugfit.automl.data.options import Kind
 from snugfit.automl.data.sample import OPENING, SampledText
 from snugfit.automl.data.strings import FOR_CATEGORIES, UNLESS_COUNTRY, UNLESS_SIGN
@@ -80,7 +81,7 @@ def as_numbers(name: str, text: SampledText, mark: int | None, forced: bool) -> 
     values[text.lengths > OPENING] = np.array(WORD).view(np.float64)
     is_word, numbers = marked(values, WORD), np.count_nonzero(~np.isnan(values))
     words, codes = np.count_nonzero(is_word), np.count_nonzero(marked(survey, CODE))
-    if not forced and (numbers <= words or (codes > STRAY_SHARE * numbers and not (values % 1 > 0).any())):
+    if not forced and (numbers <= words or (codes > STRAY_SHARE * numbers and not (values > np.floor(values)).any())):
         return None
     if (
         own is None

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from snugfit.automl.data.decimals import POINT, SURVEY
 from snugfit.automl.data.keys import KeyIndex
 from snugfit.automl.data.kinds import mark_evidence, missing_level
-from snugfit.automl.data.numbers import POINT, SURVEY, WORD, marked, parse_column
+from snugfit.automl.data.numbers import WORD, marked, parse_column
 from snugfit.automl.data.options import MAX_CLASSES
 from snugfit.automl.data.sample import SampledText
 from snugfit.automl.data.source import Block

@@ -2,35 +2,21 @@
 
 import numpy as np
 
+from snugfit.automl.data.decimals import COMMA, POWERS, SURVEY, parse_decimals
 from snugfit.automl.data.strings import FOR_NUMBERS, Cells, bare, folded_word, is_missing, packed, trim
 from snugfit.trainers.arrays import F64, I32, U8, Array, F64x2, i64, u64
 from snugfit.trainers.jit import helper, inline, kernel
-from snugfit.trainers.jit.primitives import equal_mask, load_word, trailing_zeros
-
-POINT, COMMA = 0, 1  # a column's style: its decimal mark
-SURVEY = 2  # added to a style while a schema is inferred: mark what only looks like a number
+from snugfit.trainers.jit.primitives import load_word
 
 # What a cell is when it is no number: a NaN of its own.
 WORD, CODE, GROUPED = (0x7FF8000000000000 + payload for payload in (1, 2, 3))
 _MARKS = np.array([WORD, CODE, GROUPED], np.int64).view(np.float64)
-_POWERS = 10.0 ** np.arange(309)
 _INFINITIES = packed("inf", "\u221e")
 _INFINITY = packed("infinity")[0]
 
 
 def marked(values: Array, mark: int) -> Array:
     return np.asarray(values.view(np.int64) == mark)
-
-
-@inline
-def _digits(data: U8, at: int, count: int) -> tuple[int, int]:
-    """Up to eight digits at once. The second result is not 0 if they are not all digits."""
-    half = u64(32 - 4 * count)  # a shift by 64 is undefined, so it is made in two
-    word = (load_word(data, at) ^ u64(0x3030303030303030)) << half << half
-    faults = ((word + u64(0x7676767676767676)) | word) & u64(0x8080808080808080)
-    word = (word * u64(2561) >> u64(8)) & u64(0x00FF00FF00FF00FF)
-    word = (word * u64(6553601) >> u64(16)) & u64(0x0000FFFF0000FFFF)
-    return i64(word * u64(42949672960001) >> u64(32)), i64(faults)
 
 
 @inline
@@ -128,42 +114,23 @@ def _parse_any(cells: Cells, start: int, stop: int, style: int) -> float:
     if style & SURVEY and not fraction and (grouped or digits > 15 or (digits > 1 and data[start] == 48)):
         return _MARKS[2 if grouped else 1]
     if scale >= 0:
-        return sign * mantissa * _POWERS[min(scale, 308)] * (10.0 if scale > 308 else 1.0)
-    return (
-        sign * (mantissa / _POWERS[min(-scale, 308)]) * (1 / _POWERS[min(-scale - 308, 308)] if scale < -308 else 1.0)
-    )
+        return sign * mantissa * POWERS[min(scale, 308)] * (10.0 if scale > 308 else 1.0)
+    return sign * (mantissa / POWERS[min(-scale, 308)]) * (1 / POWERS[min(-scale - 308, 308)] if scale < -308 else 1.0)
 
 
 @kernel
-def _parse_columns(cells: Cells, columns: I32, styles: U8, values: F64x2) -> None:
-    """Plain decimals take a path with no branch on their length."""
-    data = cells.data
-    for row in range(len(cells.bounds)):
-        bounds = cells.bounds[row]
-        for j in range(columns.size):
-            start, stop = i64(bounds[columns[j]]), i64(bounds[columns[j] + 1]) - 1
-            negative = i64(data[start] == 45)
-            first = start + negative
-            whole = min(trailing_zeros(equal_mask(data, first, 46 - 2 * (styles[j] & COMMA))), stop - first)
-            places = max(stop - first - whole - 1, 0)
-            suspect = styles[j] & SURVEY and whole > 1 and data[first] == 48
-            if u64(whole - 1) < u64(8) and places <= 22 and not suspect:
-                integer, faults = _digits(data, first, whole)
-                part, more = _digits(data, first + whole + 1, min(places, 8))
-                mantissa = float(integer) * _POWERS[min(places, 8)] + float(part)
-                for done in range(8, places, 8):
-                    part, extra = _digits(data, first + whole + 1 + done, min(places - done, 8))
-                    mantissa, more = mantissa * _POWERS[min(places - done, 8)] + float(part), more | extra
-                if not faults | more:
-                    values[j, row] = mantissa / _POWERS[places] * float(1 - 2 * negative)
-                    continue
-            values[j, row] = np.nan if stop <= start else _parse_any(cells, start, stop, i64(styles[j]))
+def _parse_rest(cells: Cells, columns: I32, styles: U8, places: I32, values: F64x2) -> None:
+    for place in places:
+        j, row = place // values.shape[1], place % values.shape[1]
+        start, stop = i64(cells.bounds[row, columns[j]]), i64(cells.bounds[row, columns[j] + 1]) - 1
+        values[j, row] = np.nan if stop <= start else _parse_any(cells, start, stop, i64(styles[j]))
 
 
 def parse_numbers(cells: Cells, columns: I32, styles: U8) -> F64x2:
     """[columns, rows]. Missing is NaN, and anything else that is no number is marked WORD."""
     values = np.empty((len(columns), len(cells.bounds)))
-    _parse_columns(cells, columns, styles, values)
+    if len(rest := parse_decimals(cells, columns, styles, values.reshape(-1))):
+        _parse_rest(cells, columns, styles, rest, values)
     return values
 
 

@@ -15,7 +15,6 @@ from snugfit.trainers.threads import in_order
 Part = TypeVar("Part")
 MOST_ROWS, LEAST_ROWS, CELLS = 100_000, 256, 6_400_000
 MOST_BYTES = 256 * 2**20
-GROUP_CELLS = 1_600_000
 OPENING = 64  # bytes of each cell that are kept to judge its kind by
 
 
@@ -36,6 +35,7 @@ class Sample:
     scans: list[Scan]
     names: list[str]
     threads: int
+    group_cells: int = 1_000_000  # each takes about 24 bytes while it is judged
 
     def __post_init__(self) -> None:
         rows = sum(scan.sample_rows for scan in self.scans)
@@ -51,7 +51,7 @@ class Sample:
                 yield from in_order(lambda job: read(job[0].parse(), job[1]), chunks, self.threads)
 
     def _groups(self, columns: Array, cell_size: int) -> list[I32]:
-        step = max(1, GROUP_CELLS // (self.rows * cell_size))
+        step = max(1, self.group_cells // (self.rows * cell_size))
         return [columns[first : first + step].astype(np.int32) for first in range(0, len(columns), step)]
 
     def numbers(self, columns: Array, style: int) -> Iterator[tuple[I32, F64x2]]:

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from snugfit.automl.data.binning import Bins, codes_for, fit_bins
+from snugfit.automl.data.decimals import COMMA, POINT, SURVEY
 from snugfit.automl.data.encoder import CATEGORY, DICTIONARY_SIZE, INSTANT, NUMBER, WORDS, Encoder, Features
 from snugfit.automl.data.kinds import Verdict, dictionary, is_row_identifier, judge, mark_evidence
 from snugfit.automl.data.labels import LabelRule, judge_label
 from snugfit.automl.data.libsvm import PAIRS
 from snugfit.automl.data.matching import Columns
-from snugfit.automl.data.numbers import COMMA, POINT, SURVEY
 from snugfit.automl.data.options import ReadOptions
 from snugfit.automl.data.sample import Sample
 from snugfit.automl.errors import InputError
@@ -79,7 +79,7 @@ class _Builder:
                 kept[j], self.reasons[columns[j]] = False, "an identifier: its numbers never repeat"
             self.kinds[columns[j]] = self.kinds[columns[j]] if kept[j] else "ignored"
         keyed = many & (part == NUMBER) & (distinct < 0.9 * values.shape[1])  # whole numbers that repeat may be codes
-        keyed[keyed] = ~(values[keyed] % 1 > 0).any(axis=1)
+        keyed[keyed] = ~(values[keyed] > np.floor(values[keyed])).any(axis=1)
         self._add(columns[kept], part, style, bins.take(kept), many[kept], keyed[kept])
 
     def add_verdict(self, column: int, verdict: Verdict, droppable: bool) -> None:
@@ -152,8 +152,8 @@ def infer_schema(sample: Sample, options: ReadOptions, every_column: bool = Fals
     hard, with_points = [column for column in hints if column not in aside and hints[column] != "ignored"], []
     for group, values, plain in _plain_columns(sample, free):
         # 1.234 is a thousand where commas mark decimals, so such columns wait until the mark is known.
-        head = values[:, :200]
-        fractional = (head % 1 > 0).any(axis=1)
+        head = np.nan_to_num(values[:, :40], posinf=0, neginf=0)
+        fractional = (values > np.floor(values)).any(axis=1)
         doubtful = fractional & ~(np.abs(head * 1000 - np.round(head * 1000)) > 1e-6).any(axis=1)
         plain &= ~(doubtful & (source.separator is not None and (source.separator != "," or stated == COMMA)))
         hard += group[~plain].tolist()

@@ -82,7 +82,7 @@ def _parse(schema: Schema, columns: I32, chunk: Chunk) -> _Parsed:
 
 
 def _section_arrays(schema: Schema, block: Block, columns: I32, encoded: Encoded, labelled: Array) -> Arrays:
-    arrays = {"codes": encoded.codes[:, : block.rows], "fine": encoded.fine, "keys": encoded.keys}
+    arrays = {"codes": encoded.codes, "fine": encoded.fine, "keys": encoded.keys}
     if schema.weight is not None:
         place = columns[[schema.names.index(schema.weight)]]
         arrays["weight"] = weights = block.numbers(place, np.full(1, schema.mark, np.uint8))

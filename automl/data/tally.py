@@ -9,8 +9,17 @@ from snugfit.automl.data.binning import HIGH, LOW, MISSING, STRAY
 from snugfit.automl.data.encoder import INSTANT, Encoder, Observed
 from snugfit.automl.units import counted
 from snugfit.trainers.arrays import F64x2
+from snugfit.trainers.jit import kernel
 
 MOST_NOTES = 10
+
+
+@kernel
+def _merge(cells: F64x2, more: F64x2) -> None:
+    for j in range(len(cells)):
+        cells[j, LOW], cells[j, HIGH] = min(cells[j, LOW], more[j, LOW]), max(cells[j, HIGH], more[j, HIGH])
+        cells[j, MISSING] += more[j, MISSING]
+        cells[j, STRAY] += more[j, STRAY]
 
 
 @dataclass
@@ -28,9 +37,7 @@ class Tally:
         if self.cells is None:
             self.cells = observed.tallies.copy()
         else:
-            np.minimum(self.cells[:, LOW], observed.tallies[:, LOW], out=self.cells[:, LOW])
-            np.maximum(self.cells[:, HIGH], observed.tallies[:, HIGH], out=self.cells[:, HIGH])
-            self.cells[:, MISSING:] += observed.tallies[:, MISSING:]
+            _merge(self.cells, observed.tallies)
 
     def stray_notes(self, encoder: Encoder) -> list[str]:
         notes, troubled = [], np.flatnonzero(self.cells[:, STRAY]).tolist() if self.cells is not None else []

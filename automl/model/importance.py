@@ -37,7 +37,7 @@ class Probe:
             (fine, mine[encoder.features.fine > 0]),
             (keys, mine[encoder.features.keyed > 0]),
         ):
-            section[own, : rows.rows] = section[own][:, donors]
+            section[own] = section[own][:, donors]
         texts = [
             text.take(donors) if source == column else text
             for text, source in zip(rows.texts, encoder.texts.values(), strict=True)
@@ -80,7 +80,7 @@ class Probe:
         encoder = self.model.encoder
         column = encoder.names.index(name)
         place = int((encoder.features.column == column).argmax())
-        codes = self.rows.codes[place, : self.rows.rows]
+        codes = self.rows.codes[place]
         found, donors, counts = np.unique(codes, return_index=True, return_counts=True)
         if encoder.features.part[place] == NUMBER or encoder.features.part[place] >= INSTANT:
             marks = np.quantile(codes[codes > 0], np.linspace(0.02, 0.98, 16), method="nearest") if codes.any() else []

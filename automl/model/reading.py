@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from snugfit.automl.data.binning import MISSING, STRAY
+from snugfit.automl.data.decimals import COMMA, POINT
 from snugfit.automl.data.encoder import INSTANT, NUMBER, Encoded, Encoder, Observed
 from snugfit.automl.data.matching import Columns
-from snugfit.automl.data.numbers import COMMA, POINT
 from snugfit.automl.data.source import Block, Chunk, Source, Span
 from snugfit.automl.data.tally import Tally
 from snugfit.automl.errors import InputError

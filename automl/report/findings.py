@@ -41,7 +41,7 @@ def _category_names(request: model_jobs.Request, probe: Probe, place: int) -> di
     encoder, source = probe.model.encoder, model_jobs.open_sources(request, probe.model)[0]
     columns = Columns(source.columns, source.name).find_all(encoder.names)
     block = next(iter(source.chunks(Span(), columns))).parse()
-    codes, rows = np.unique(encoder.encode(block, columns)[0].codes[place, : block.rows], return_index=True)
+    codes, rows = np.unique(encoder.encode(block, columns)[0].codes[place], return_index=True)
     strings = block.strings(columns[encoder.features.column[place]])
     return dict(zip(codes.tolist(), map(strings.text, rows), strict=True)) | {0: "(missing)", 1: "(rare)"}
 

@@ -76,7 +76,11 @@ def scan(source: Source, share: float, seed: int, span_size: int, sample_path: P
 
 def _infer(scans: list[Scan], options: ReadOptions, every_column: bool) -> Schema:
     names = scans[0].source.columns
-    return infer_schema(Sample(scans, names, reading_threads(len(names), 48 * MIB)), options, every_column)
+    return infer_schema(
+        Sample(scans, names, reading_threads(len(names), context.room // 2), min(context.room // 64, 2**24)),
+        options,
+        every_column,
+    )
 
 
 def write_schema(scans: list[Scan], options: ReadOptions, folder: Path) -> int:

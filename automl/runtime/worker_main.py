@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from typing import IO, Any
 
 import numpy as np
@@ -83,6 +84,7 @@ def main() -> None:
         sys.modules[name] = None  # type: ignore[assignment]
     channel, requests = _Channel(os.fdopen(os.dup(1), "wb")), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)  # a stray print must not reach the channel
+    warnings.simplefilter("ignore", RuntimeWarning)  # infinities and NaN are ordinary data
     threading.stack_size(2**20)
     threading.Thread(target=_listen, args=[requests], daemon=True).start()
     context.progress, reserved = channel.progress, 0

@@ -18,7 +18,7 @@ from snugfit.automl.runtime.job import context
 from snugfit.automl.search.ensemble import Blend
 from snugfit.automl.storage import read_archive, read_header
 from snugfit.automl.units import MIB
-from snugfit.trainers.arrays import Arrays, indices, pad_codes
+from snugfit.trainers.arrays import Arrays, indices
 
 PROBE_ROWS, PROBE_COLUMNS = 600, 40
 
@@ -71,7 +71,7 @@ def top_columns(run: RunData, path: Path, seconds: float) -> list[dict[str, Any]
     for page, picks in zip(sample.pages, sample.picks, strict=True):
         fine, keys = (page.store.section(name, places).take(picks, axis=1) for name, places in wanted.items())
         texts = [page.text(text, slice(0, page.rows)).take(picks) for text in model.encoder.texts]
-        parts.append(Encoded(len(picks), pad_codes(page.codes(features.number).take(picks, axis=1)), fine, keys, texts))
+        parts.append(Encoded(len(picks), page.codes(features.number).take(picks, axis=1), fine, keys, texts))
     probe = Probe(model, Encoded.join(parts), sample.gather(lambda page: page.target()))
     return probe.importances(PROBE_COLUMNS, 1, context.threads_for(16 * MIB, 2 * path.stat().st_size), seconds)
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from snugfit.automl.data import dates
 from snugfit.automl.data.binning import fit_bins, to_codes
+from snugfit.automl.data.decimals import COMMA, POINT
 from snugfit.automl.data.keys import KeyIndex
-from snugfit.automl.data.numbers import COMMA, POINT, WORD, marked, parse_column
+from snugfit.automl.data.numbers import WORD, marked, parse_column
 from snugfit.automl.data.strings import Strings, buffer_of, column_text
 from snugfit.automl.data.tokenizer import FIELDS, LINE, tokenize
 

@@ -40,12 +40,13 @@ class Gbdt:
 
     def shrink(self, shape: Shape, settings: GbdtSettings) -> Iterator[GbdtSettings]:
         steps = [
-            ("histograms", 16), ("max_columns", 512), ("resident_rows", 250_000), ("max_columns", 128),
+            ("histograms", 16), ("max_columns", 256), ("resident_rows", 250_000), ("max_columns", 128),
             ("histograms", 4), ("model_mib", 2), ("resident_rows", 20_000), ("max_columns", 32),
             ("resident_rows", 2000), ("leaves", 8), ("model_mib", 1),
         ]  # fmt: skip
         whole = {"histograms": settings.leaves, "max_columns": shape.columns, "resident_rows": shape.rows}
-        return ladder(settings, steps, whole)
+        # Once columns must be screened or rows streamed, a moderate number is as good as the most that fit, and quicker.
+        return ladder(settings, steps, whole, {"max_columns": 512, "resident_rows": 4_000_000})
 
     def cost(self, shape: Shape, settings: GbdtSettings) -> float:
         rows, width = row_capacity(shape, settings.resident_rows), settings.width(shape) * settings.column_share
