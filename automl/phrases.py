@@ -29,7 +29,7 @@ def number(value: float | None) -> str:
         f"{value:,.0f}"
         if 1e4 <= abs(value) < 1e15
         else f"{value:.4f}"
-        if 0.01 <= abs(value) < 10 or not value
+        if 0.001 <= abs(value) < 10 or not value
         else f"{value:.5g}"
     )
 

@@ -63,6 +63,4 @@ if __name__ == "__main__":
             changes = " ".join(f"{name} {found[-1] - 1:+.1%}" for name, found in ratios.items())
             print(f"{entry['name']:20} reported {reported:<10.5g} test {tested:<10.5g} {run} {changes}", flush=True)
     for name, found in ratios.items():
-        print(
-            f"without {name}: reported error {statistics.geometric_mean(found) - 1:+.1%}, at worst {max(found) - 1:+.1%}"
-        )
+        print(f"without {name}: error {statistics.geometric_mean(found) - 1:+.1%}, at worst {max(found) - 1:+.1%}")

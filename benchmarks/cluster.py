@@ -24,6 +24,4 @@ if __name__ == "__main__":
             n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster:
             seconds[workers] = run("--cluster", cluster.scheduler_address)
-    print(
-        f"local {seconds['local']:.1f} s, one worker {seconds[1]:.1f} s, two {seconds[2]:.1f} s: {seconds[1] / seconds[2]:.2f}x"
-    )
+    print("local {:.1f} s, one worker {:.1f} s, two {:.1f} s".format(*seconds.values()))

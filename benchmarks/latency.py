@@ -32,9 +32,8 @@ if __name__ == "__main__":
     peer = xgboost.train(settings, xgboost.DMatrix(x, y), 500)
     frame = pd.DataFrame(x[:1], columns=model.about["columns"])
     for name, row in {"numpy": x[:1], "dict": frame.to_dict("list"), "pandas": frame}.items():
-        print(
-            f"one row, {name}: {min(timeit.repeat(lambda row=row: model.predict_proba(row), number=200, repeat=3)) * 5:.2f} ms"
-        )
+        seconds = min(timeit.repeat(lambda row=row: model.predict_proba(row), number=200, repeat=3)) / 200
+        print(f"one row, {name}: {1000 * seconds:.2f} ms")
     ours, theirs = (
         best_of(2, lambda predict=predict: predict(many))[0] for predict in (model.predict_proba, peer.inplace_predict)
     )

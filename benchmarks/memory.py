@@ -62,7 +62,8 @@ def sweep(folder):
             "below" if planned < measured else "close" if planned - measured <= max(10, 0.15 * measured) else "loose"
         )
         print(
-            f"{trainer:6} {rows:>9,} x {columns:<5} {classes} classes: planned {planned:6.1f}, measured {measured:6.1f} {worst[-1]} {trial['shrunk']}",
+            f"{trainer:6} {rows:>9,} x {columns:<5} {classes} classes:",
+            f"planned {planned:6.1f}, measured {measured:6.1f} {worst[-1]} {trial['shrunk']}",
             flush=True,
         )
     print({verdict: worst.count(verdict) for verdict in ("below", "close", "loose")})

@@ -69,27 +69,51 @@ def _root(
 
 @app.command(epilog=o.examples("train data.csv --label col --max-mem 16G --time 10m", "train --config experiment.yaml"))
 def train(
-    data: o.MaybeData = None, label: o.Label = None, task: o.Task = None,
+    data: o.MaybeData = None,
+    label: o.Label = None,
+    task: o.Task = None,
     metric: Annotated[str | None, Option(metavar="NAME", help="Such as roc_auc, log_loss, f1, rmse or mae.")] = None,
-    positive: Annotated[str | None, Option(metavar="CLASS", help="The positive class; by default the rarer one.")] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="The positive class; by default the rarer one.")
+    ] = None,
     trainers: Annotated[str | None, Option(metavar="LIST", help="Some of gbdt,forest,linear,mlp.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="The seed of every random draw.")] = None,
-    config: o.ConfigFile = None, pins: o.Pins = None,
+    config: o.ConfigFile = None,
+    pins: o.Pins = None,
     out: Annotated[str | None, Option(metavar="RUN", help="The run's folder; by default a new one in runs/.")] = None,
     overwrite: Annotated[bool | None, Option("--overwrite", help="Replace the run in --out.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Read the data, print the plan, and stop.")] = False,
-    as_json: o.Json = False, max_mem: o.MaxMem = None, time: o.Time = None, trials: o.Trials = None,
-    threads: o.Threads = None, max_disk: o.MaxDisk = None,
-    max_model_size: Annotated[str | None, Option(metavar="SIZE", help="A limit on model.snug.", rich_help_panel=o.BUDGET)] = None,
+    as_json: o.Json = False,
+    max_mem: o.MaxMem = None,
+    time: o.Time = None,
+    trials: o.Trials = None,
+    threads: o.Threads = None,
+    max_disk: o.MaxDisk = None,
+    max_model_size: Annotated[
+        str | None, Option(metavar="SIZE", help="A limit on model.snug.", rich_help_panel=o.BUDGET)
+    ] = None,
     cluster: o.Cluster = None,
-    validation: Annotated[float | None, Option(metavar="SHARE", help="Hold out this share; 0 for a plain fit.", rich_help_panel=o.VALIDATION)] = None,
-    folds: Annotated[int | None, Option(metavar="N", help="Cross-validate on N folds.", rich_help_panel=o.VALIDATION)] = None,
+    validation: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Hold out this share; 0 for a plain fit.", rich_help_panel=o.VALIDATION),
+    ] = None,
+    folds: Annotated[
+        int | None, Option(metavar="N", help="Cross-validate on N folds.", rich_help_panel=o.VALIDATION)
+    ] = None,
     validation_data: o.ValidationData = None,
-    test: Annotated[list[str] | None, Option(metavar="FILE", help="Score the final model on it.", rich_help_panel=o.VALIDATION)] = None,
-    group: o.Group = None, order_by: o.OrderBy = None, weight: o.Weight = None, ignore: o.Ignore = None,
-    encoding: o.Encoding = None, separator: o.Separator = None, decimal: o.Decimal = None, header: o.Header = None,
+    test: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Score the final model on it.", rich_help_panel=o.VALIDATION)
+    ] = None,
+    group: o.Group = None,
+    order_by: o.OrderBy = None,
+    weight: o.Weight = None,
+    ignore: o.Ignore = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header: o.Header = None,
     skip_bad_rows: o.SkipBadRows = None,
-) -> None:  # fmt: skip
+) -> None:
     """Search for the best model within a memory cap and a deadline."""
     flags, folder = dict(locals()), None
     with watched(lambda: _stopped(folder and folder.path)) as caller:
@@ -107,12 +131,21 @@ def train(
 
 @app.command(epilog=o.examples("predict run new.csv --out predictions.csv --keep id"))
 def predict(
-    run: o.Run, data: o.Data,
-    out: Annotated[str | None, Option(metavar="FILE", help=".csv, .tsv, .parquet or .arrow; by default standard output.")] = None,
+    run: o.Run,
+    data: o.Data,
+    out: Annotated[
+        str | None, Option(metavar="FILE", help=".csv, .tsv, .parquet or .arrow; by default standard output.")
+    ] = None,
     keep: Annotated[list[str] | None, Option(metavar="COL", help="Carry a column through unchanged.")] = None,
-    max_mem: o.MaxMem = None, threads: o.Threads = None, cluster: o.Cluster = None, encoding: o.Encoding = None,
-    separator: o.Separator = None, decimal: o.Decimal = None, header: o.Header = None, skip_bad_rows: o.SkipBadRows = None,
-) -> None:  # fmt: skip
+    max_mem: o.MaxMem = None,
+    threads: o.Threads = None,
+    cluster: o.Cluster = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header: o.Header = None,
+    skip_bad_rows: o.SkipBadRows = None,
+) -> None:
     """Write a prediction for each row, in order."""
     flags = dict(locals())
     with watched() as caller:
@@ -123,10 +156,17 @@ def predict(
 
 @app.command(epilog=o.examples("evaluate run test.csv"))
 def evaluate(
-    run: o.Run, data: o.Data, as_json: o.Json = False, max_mem: o.MaxMem = None, threads: o.Threads = None,
-    encoding: o.Encoding = None, separator: o.Separator = None, decimal: o.Decimal = None, header: o.Header = None,
+    run: o.Run,
+    data: o.Data,
+    as_json: o.Json = False,
+    max_mem: o.MaxMem = None,
+    threads: o.Threads = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header: o.Header = None,
     skip_bad_rows: o.SkipBadRows = None,
-) -> None:  # fmt: skip
+) -> None:
     """Score a model on labelled rows."""
     flags = dict(locals())
     with watched() as caller:
@@ -138,10 +178,19 @@ def evaluate(
 
 @app.command(epilog=o.examples("inspect data.csv --label col"))
 def inspect(
-    data: o.MaybeData = None, label: o.Label = None, config: o.ConfigFile = None, pins: o.Pins = None,
-    as_json: o.Json = False, max_mem: o.MaxMem = None, ignore: o.Ignore = None, encoding: o.Encoding = None,
-    separator: o.Separator = None, decimal: o.Decimal = None, header: o.Header = None, skip_bad_rows: o.SkipBadRows = None,
-) -> None:  # fmt: skip
+    data: o.MaybeData = None,
+    label: o.Label = None,
+    config: o.ConfigFile = None,
+    pins: o.Pins = None,
+    as_json: o.Json = False,
+    max_mem: o.MaxMem = None,
+    ignore: o.Ignore = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header: o.Header = None,
+    skip_bad_rows: o.SkipBadRows = None,
+) -> None:
     """Show how each column is read, and why."""
     flags = dict(locals())
     with watched() as caller:
@@ -154,12 +203,27 @@ def inspect(
 
 @app.command(epilog=o.examples("prepare 'parts/*.csv' --label col"))
 def prepare(
-    data: o.MaybeData = None, label: o.Label = None, task: o.Task = None, config: o.ConfigFile = None,
-    pins: o.Pins = None, as_json: o.Json = False, max_mem: o.MaxMem = None, max_disk: o.MaxDisk = None,
-    threads: o.Threads = None, cluster: o.Cluster = None, validation_data: o.ValidationData = None, group: o.Group = None,
-    order_by: o.OrderBy = None, weight: o.Weight = None, ignore: o.Ignore = None, encoding: o.Encoding = None,
-    separator: o.Separator = None, decimal: o.Decimal = None, header: o.Header = None, skip_bad_rows: o.SkipBadRows = None,
-) -> None:  # fmt: skip
+    data: o.MaybeData = None,
+    label: o.Label = None,
+    task: o.Task = None,
+    config: o.ConfigFile = None,
+    pins: o.Pins = None,
+    as_json: o.Json = False,
+    max_mem: o.MaxMem = None,
+    max_disk: o.MaxDisk = None,
+    threads: o.Threads = None,
+    cluster: o.Cluster = None,
+    validation_data: o.ValidationData = None,
+    group: o.Group = None,
+    order_by: o.OrderBy = None,
+    weight: o.Weight = None,
+    ignore: o.Ignore = None,
+    encoding: o.Encoding = None,
+    separator: o.Separator = None,
+    decimal: o.Decimal = None,
+    header: o.Header = None,
+    skip_bad_rows: o.SkipBadRows = None,
+) -> None:
     """Only build the cache, which later runs reuse."""
     flags = dict(locals())
     with watched(lambda: _stopped(None)) as caller:
@@ -171,9 +235,14 @@ def prepare(
 
 @app.command(epilog=o.examples("resume run", "resume run --time 10m"))
 def resume(
-    run: o.Run, as_json: o.Json = False, time: o.Time = None, trials: o.Trials = None, max_mem: o.MaxMem = None,
-    threads: o.Threads = None, cluster: o.Cluster = None,
-) -> None:  # fmt: skip
+    run: o.Run,
+    as_json: o.Json = False,
+    time: o.Time = None,
+    trials: o.Trials = None,
+    max_mem: o.MaxMem = None,
+    threads: o.Threads = None,
+    cluster: o.Cluster = None,
+) -> None:
     """Go on with a run that was stopped, or give a finished one more."""
     given, folder = {"time": time, "trials": trials, "max_mem": max_mem, "threads": threads, "cluster": cluster}, None
     with watched(lambda: _stopped(folder and folder.path)) as caller:
@@ -187,9 +256,10 @@ def resume(
 
 @app.command(epilog=o.examples("init data.csv --label col"))
 def init(
-    data: o.Data, label: Annotated[str, Option(metavar="COL", help="The column to predict.", show_default=False)],
+    data: o.Data,
+    label: Annotated[str, Option(metavar="COL", help="The column to predict.", show_default=False)],
     out: Annotated[str, Option(metavar="FILE", help="Where to write it.")] = "experiment.yaml",
-) -> None:  # fmt: skip
+) -> None:
     """Write a commented experiment to start from."""
     with watched() as caller:
         from snugfit.automl.api.starter import write_starter
@@ -223,10 +293,11 @@ def explain(run: o.Run, data: o.MaybeData = None, as_json: o.Json = False, max_m
 
 @app.command(epilog=o.examples("report run", "report run test.csv --out report.html"))
 def report(
-    run: o.Run, data: o.MaybeData = None,
+    run: o.Run,
+    data: o.MaybeData = None,
     out: Annotated[str | None, Option(metavar="FILE", help="By default report.html in the run's folder.")] = None,
     max_mem: o.MaxMem = None,
-) -> None:  # fmt: skip
+) -> None:
     """Write one self-contained HTML page about a run."""
     flags = dict(locals())
     with watched() as caller:

@@ -34,7 +34,8 @@ class LineView:
                     self._printed = now
                     return f"{event.name}: {stage_progress(event, now - self._began)}"
             case Trial() if event.state != "running":
-                facts = f"score {number(event.score)}, {format_duration(event.seconds)}, planned/measured {memory_use(event)}"
+                memory = f"planned/measured {memory_use(event)}"
+                facts = f"score {number(event.score)}, {format_duration(event.seconds)}, {memory}"
                 return (
                     f"Trial {event.number}: {event.trainer} ({key_settings(event)}): {facts}. {remark(event)}".strip()
                 )

@@ -3,6 +3,7 @@
 import shlex
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -56,69 +57,79 @@ def trial_table(trials: list[Trial], weights: dict[int, float], now: float = 0) 
     for trial in trials:
         running = trial.state == "running"
         cells = (
-            trial.number, trial.trainer, key_settings(trial), "running" if running else number(trial.score),
-            format_duration(max(now - trial.started, 0) if running else trial.seconds), memory_use(trial),
-            f"{weights[trial.number]:.2f}" if trial.number in weights else "", remark(trial),
-        )  # fmt: skip
+            trial.number,
+            trial.trainer,
+            key_settings(trial),
+            "running" if running else number(trial.score),
+            format_duration(max(now - trial.started, 0) if running else trial.seconds),
+            memory_use(trial),
+            f"{weights[trial.number]:.2f}" if trial.number in weights else "",
+            remark(trial),
+        )
         style = "cyan" if running else "yellow" if trial.state in ("skipped", "failed") else ""
         table.add_row(*(Text(literal(cell), no_wrap=bool(now), overflow="ellipsis") for cell in cells), style=style)
     return table
 
 
+def _mib(amount: float) -> str:
+    return format_size(amount * MIB)
+
+
 def _score_line(summary: Result) -> str:
     if summary["score"] is None:
-        return "none: " + (
-            "there were no validation rows" if summary["validation"] == "no validation" else "too few rows to tell"
-        )
+        return f"none, on {summary['validation']}"
     interval = f" ± {number(summary['interval'])}" if summary["interval"] else ""
-    title = METRICS[summary["metric"]].title
-    return f"{title} {number(summary['score'])}{interval} on {summary['validation']}; a constant guess gets {number(summary['baseline'])}"
+    return f"{METRICS[summary['metric']].title} {number(summary['score'])}{interval}, on {summary['validation']}"
+
+
+def _mixture(members: list[Result]) -> str:
+    weights: Counter[str] = Counter()
+    for member in members:
+        weights.update({member["trainer"]: member["weight"]})
+    shares = (f"{name} {weight / weights.total():.0%}" for name, weight in weights.most_common())
+    return ", ".join(shares) or "a constant, since no column helps"
 
 
 def trained(summary: Result) -> None:
-    run, trials, test = shlex.quote(summary["run"]), summary["trials"], summary.get("test")
-    members: dict[str, float] = {}
-    for member in summary["members"]:
-        members[member["trainer"]] = members.get(member["trainer"], 0) + member["weight"]
-    shares = ", ".join(
-        f"{name} {weight / sum(members.values()):.0%}" for name, weight in sorted(members.items(), key=lambda m: -m[1])
-    )
-    _print(_facts([
-        ("Score", _score_line(summary)),
-        ("Test", test and f"{METRICS[test['metric']].title} {number(test['metrics'][test['metric']])} on {counted(test['rows'], 'row')}"),
-        ("Rows", ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["accounting"].items())),
-        ("Trials", ", ".join(f"{count} {name}" for name, count in trials.items() if count) + f", in {format_duration(summary['seconds'])}"),
-        ("Memory", f"{format_size(summary['peak_mib'] * MIB)} at the peak, under a cap of {format_size(summary['cap_mib'] * MIB)}"),
-        ("Model", f"{summary['run']}/model.snug ({format_size(summary['model_mib'] * MIB)}): {shares or 'a constant, since no column helps'}"),
-        ("Top columns", ", ".join(found["column"] for found in summary["top_columns"][:5] if found["importance"] > 0)),
-        ("Outlook", summary["advice"]),
-        ("Next", f"snugfit predict {run} NEW.csv --out predictions.csv"),
-    ]))  # fmt: skip
+    trials = ", ".join(f"{count} {name}" for name, count in summary["trials"].items() if count)
+    test = summary.get("test")
+    facts = {
+        "Score": _score_line(summary),
+        "Baseline": summary["baseline"] is not None and f"{number(summary['baseline'])} for a constant guess",
+        "Test": test and f"{number(test['metrics'][test['metric']])} on {counted(test['rows'], 'row')}",
+        "Rows": ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in summary["accounting"].items()),
+        "Trials": f"{trials}, in {format_duration(summary['seconds'])}",
+        "Memory": f"{_mib(summary['peak_mib'])} at the peak, under a cap of {_mib(summary['cap_mib'])}",
+        "Model": f"{_mib(summary['model_mib'])}: {_mixture(summary['members'])}",
+        "Top columns": ", ".join(found["column"] for found in summary["top_columns"][:5] if found["importance"] > 0),
+        "Outlook": summary["advice"],
+        "Next": f"snugfit predict {shlex.quote(summary['run'])} NEW.csv --out predictions.csv",
+    }
+    _print(_facts(facts.items()))
 
 
 def planned(plan: Result) -> None:
-    rows = (
-        (
-            trial["trainer"], format_size(trial["planned_mib"] * MIB), f"{trial['resident_rows']:,} x {trial['resident_columns']:,}",
-            f"skipped: {trial['skipped']}" if trial["skipped"] else "streams" if trial["streams"] else "resident", " ".join(trial["shrunk"]),
-        )
-        for trial in plan["trials"]
-    )  # fmt: skip
-    facts = _facts([
-        ("Data", f"{counted(plan['rows'], 'row')}, {counted(plan['columns'], 'feature')}, {plan['validation']}"),
-        ("Cache", f"{format_size(plan['cache_mib'] * MIB)} in {plan['cache']}"),
-        ("Memory", f"{format_size(plan['room_mib'] * MIB)} for a trial, under a cap of {format_size(plan['cap_mib'] * MIB)}"),
-    ])  # fmt: skip
-    _print(facts, "", _table("Trainer,>Planned,>Resident,How,Shrunk", rows))
+    def row(trial: Result) -> list[str]:
+        how = f"skipped: {trial['skipped']}" if trial["skipped"] else "streams" if trial["streams"] else "resident"
+        resident = f"{trial['resident_rows']:,} x {trial['resident_columns']:,}"
+        return [trial["trainer"], _mib(trial["planned_mib"]), resident, how, " ".join(trial["shrunk"])]
+
+    facts = {
+        "Data": f"{counted(plan['rows'], 'row')}, {counted(plan['columns'], 'feature')}, {plan['validation']}",
+        "Cache": f"{_mib(plan['cache_mib'])} in {plan['cache']}",
+        "Memory": f"{_mib(plan['room_mib'])} for a trial, under a cap of {_mib(plan['cap_mib'])}",
+    }
+    _print(_facts(facts.items()), "", _table("Trainer,>Planned,>Resident,How,Shrunk", map(row, plan["trials"])))
 
 
 def prepared(result: Result) -> None:
     verb = "Already cached" if result["cache_reused"] else "Cached"
-    _print(f"{verb}: {counted(result['rows'], 'row')}, {format_size(result['cache_mib'] * MIB)}, in {result['cache']}")
+    _print(f"{verb}: {counted(result['rows'], 'row')}, {_mib(result['cache_mib'])}, in {result['cache']}")
 
 
 def evaluated(result: Result) -> None:
-    rows = f"{result['rows']:,} scored, {result['without_label']:,} without label, {sum(result['skipped'].values()):,} skipped"
+    skipped = sum(result["skipped"].values())
+    rows = f"{result['rows']:,} scored, {result['without_label']:,} without label, {skipped:,} skipped"
     _print(
         *result["notes"],
         _facts([("Rows", rows), *((METRICS[name].title, number(value)) for name, value in result["metrics"].items())]),
@@ -167,7 +178,8 @@ def explained(result: Result) -> None:
         (f["column"], number(f["importance"]), number(f["spread"]), "█" * round(24 * max(f["importance"] / top, 0)))
         for f in result["importances"]
     )
-    heading = f"How much {METRICS[result['metric']].title} worsens when a column is shuffled, on {counted(result['rows'], 'row')}."
+    title = METRICS[result["metric"]].title
+    heading = f"How much {title} worsens when a column is shuffled, on {counted(result['rows'], 'row')}."
     _print(heading, *result.get("notes", []), "", _table("Column,>Importance,>±,", rows))
 
 
@@ -199,11 +211,22 @@ def caches(entries: list[Result]) -> None:
 def examined(result: Result) -> None:
     compiled = f"compiled in {format_duration(result['compile_seconds'])}" if result["compile_seconds"] else "ready"
     memory = ", ".join(
-        f"{format_size(result[f'{key}_mib'] * MIB)} {key.replace('_', ' ')}"
+        f"{_mib(result[f'{key}_mib'])} {key.replace('_', ' ')}"
         for key in ("available", "default_cap", "floor", "idle_worker")
     )
-    _print(_facts([
-        ("System", result["system"]), ("Cores", result["cores"]), ("Memory", memory), ("Enforcement", result["enforcement"]),
-        ("Kernels", f"{compiled}, in {result['kernels']}"),
-        ("Cache", result["cache"] + " (in memory, outside the cap: point SNUGFIT_CACHE to a disk)" * result["cache_in_memory"]),
-    ]))  # fmt: skip
+    _print(
+        _facts(
+            [
+                ("System", result["system"]),
+                ("Cores", result["cores"]),
+                ("Memory", memory),
+                ("Enforcement", result["enforcement"]),
+                ("Kernels", f"{compiled}, in {result['kernels']}"),
+                (
+                    "Cache",
+                    result["cache"]
+                    + " (in memory, outside the cap: point SNUGFIT_CACHE to a disk)" * result["cache_in_memory"],
+                ),
+            ]
+        )
+    )

@@ -86,6 +86,12 @@ class Forest:
         return replace(settings, trees=trees, model_mib=settings.model_mib * trees / settings.trees)
 
     def fit(self, rows: Rows, settings: ForestSettings, allowance: Allowance) -> Fit:
+        (trees, hurried), objective = self._grow(rows, settings, allowance), rows.shape.objective
+        prior = np.array(objective.shares[objective.task == "binary" :], np.float32).clip(1e-6)
+        return Fit(_join(trees)._asdict() | {"prior": prior}, np.zeros(1), hurried)
+
+    def _grow(self, rows: Rows, settings: ForestSettings, allowance: Allowance) -> tuple[list[DeepTrees], bool]:
+        """Its buffers are freed before the trees are joined."""
         shape, threads, objective = rows.shape, allowance.threads, rows.shape.objective
         plan = self.plan(shape, settings, threads)
         buffers, capacity = plan.allocate(), row_capacity(shape, settings.resident_rows)
@@ -130,9 +136,7 @@ class Forest:
                     break
             if hurried or room < size:
                 break
-        del buffers, sample, idle
-        prior = np.array(objective.shares[objective.task == "binary" :], np.float32).clip(1e-6)
-        return Fit(_join(trees)._asdict() | {"prior": prior}, np.zeros(1), hurried)
+        return trees, hurried
 
     def cut(self, arrays: Arrays, step: int) -> Arrays:
         return arrays

@@ -6,7 +6,7 @@ memory, models fitted on disjoint subsets of the rows are averaged. `online` fit
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +86,7 @@ class _Resident:
     codes: U8x2
     target: F32
     weight: F32
-    rows: int = 0
+    rows: int = field(default=0, init=False)
 
     def load(self, chosen: Selection) -> None:
         self.rows = len(chosen)

@@ -69,7 +69,7 @@ def margins(scores: F32x2, offset: Array) -> F32x2:
 def exp(x: float) -> float:
     """Good to 3e-7, and unlike the C library's it vectorises."""
     x = min(max(x, f32(-80)), f32(80))
-    power = np.floor(x * f32(1.442695041) + f32(0.5))
+    power = f32(np.floor(x * f32(1.442695041) + f32(0.5)))
     r = x - power * f32(0.69314718056)
     tail = f32(1 / 6) + r * (f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720)))
     return (f32(1) + r * (f32(1) + r * (f32(0.5) + r * tail))) * bits_float((i32(power) + 127) << 23)

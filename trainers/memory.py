@@ -54,7 +54,7 @@ class MemoryRows:
         values = codes if values is None else values
         spans = [slice(start, start + PAGE_ROWS) for start in range(0, codes.shape[1], PAGE_ROWS)]
         self.pages = [
-            MemoryPage(span.start, codes[:, span], values[:, span], Labels(*(part[span] for part in labels)))
+            MemoryPage(span.start, codes[:, span], values[:, span], Labels._make(part[span] for part in labels))
             for span in spans
         ]
         train, valid = (int(np.count_nonzero(labels.role == role)) for role in (TRAIN, VALID))

@@ -15,10 +15,21 @@ from snugfit.automl.phrases import literal
 
 LISTED_COLUMNS = 200
 EXAMPLES = {
-    "max_mem": "4G", "time": "10m", "trials": "50", "seed": "0", "metric": "log_loss", "folds": "5", "test": "test.csv",
-    "group": "customer", "order_by": "date", "weight": "weight", "ignore": "[notes, 'raw_*']",
-    "trainers": "[gbdt, forest, linear, mlp]", "search": "{gbdt: {leaves: {low: 8, high: 128, log: true}}}", "out": "runs/first",
-}  # fmt: skip
+    "max_mem": "4G",
+    "time": "10m",
+    "trials": "50",
+    "seed": "0",
+    "metric": "log_loss",
+    "folds": "5",
+    "test": "test.csv",
+    "group": "customer",
+    "order_by": "date",
+    "weight": "weight",
+    "ignore": "[notes, 'raw_*']",
+    "trainers": "[gbdt, forest, linear, mlp]",
+    "search": "{gbdt: {leaves: {low: 8, high: 128, log: true}}}",
+    "out": "runs/first",
+}
 
 
 def _line(key: str, value: object) -> str:

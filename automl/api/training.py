@@ -68,7 +68,8 @@ class _Command:
             f", with {target.classes[target.positive]!r} as the positive class" if target.task == "binary" else ""
         )
         classes = f" of {len(target.classes):,} classes" * (target.task == "multiclass")
-        task = f"A {target.task} task{classes}{positive}: {splits.trainable:,} rows, {METRICS[target.metric].title} on {splits.description}."
+        task = f"A {target.task} task{classes}{positive}: {splits.trainable:,} rows, "
+        task += f"{METRICS[target.metric].title} on {splits.description}."
         budget = f"The budget is {format_duration(state.seconds or 0)}, or until trials stop gaining. --time sets it."
         for note in (task, *[budget] * (not state.patient), *setup.notes):
             self.caller.listener(Note(note))

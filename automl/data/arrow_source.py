@@ -165,8 +165,9 @@ class ArrowSource:
                 places.append([])
                 for batch in streams.pop(0):
                     plain = pa.RecordBatch.from_arrays(
-                        [_as_text(a) if pa.types.is_dictionary(a.type) else a for a in batch.columns], batch.schema.names
-                    )  # fmt: skip
+                        [_as_text(a) if pa.types.is_dictionary(a.type) else a for a in batch.columns],
+                        batch.schema.names,
+                    )
                     schema = places[-1][0][2] if places[-1] else plain.schema
                     places[-1].append((spill.tell(), spill.write(plain.serialize()), schema))
             for across in zip(*places, strict=True):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from snugfit.automl.data.numbers import WORD
-from snugfit.trainers.arrays import BINS, F64, I32, Array, F32x2, F64x2, U8x2, f32
+from snugfit.trainers.arrays import BINS, F64, I32, Array, Arrays, F32x2, F64x2, U8x2, f32
 from snugfit.trainers.jit import kernel
 from snugfit.trainers.jit.primitives import count_below16
+from snugfit.trainers.protocol import expect
 
 RANGE_SHARE = 0.1  # of the bins follow the range and not the rows, so that long tails keep some detail
 LARGE = 3e38
@@ -28,7 +29,17 @@ class Bins(NamedTuple):
         return Bins(np.zeros(columns), edges, centres, np.full(columns, 2, np.int32))
 
     def take(self, columns: Array | slice) -> "Bins":
-        return Bins(*(part[columns] for part in self))
+        return Bins._make(part[columns] for part in self)
+
+
+def stored_bins(arrays: Arrays, codes: int = BINS) -> Bins:
+    width = len(arrays["origin"])
+    return Bins(
+        expect(arrays["origin"], np.float64, width),
+        expect(arrays["edges"], np.float32, width, codes + 16),
+        expect(arrays["centres"], np.float32, width, codes),
+        expect(arrays["counts"], np.int32, width),
+    )
 
 
 def codes_for(columns: int) -> int:

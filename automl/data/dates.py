@@ -4,7 +4,7 @@ import numpy as np
 
 from snugfit.automl.data.numbers import WORD
 from snugfit.automl.data.strings import FOR_NUMBERS, Strings, folded_word, is_missing, packed
-from snugfit.trainers.arrays import F64, I32, I64, U8, i64
+from snugfit.trainers.arrays import F64, I32, I64, U8, Array, i64
 from snugfit.trainers.jit import helper, inline, kernel
 
 MONTH_FIRST, DAY_FIRST = 0, 1  # a column's style
@@ -97,7 +97,7 @@ def _parse(data: U8, at: int, stop: int, day_first: int, fields: I64) -> float:
                 zone, known = (60 * _ZONE_HOURS[i], True) if word == _ZONES[i] else (zone, known)
             for filler in _FILLERS:
                 known |= word == filler
-            if hour >= 0 and (word == _AM or word == _PM):
+            if hour >= 0 and word in (_AM, _PM):
                 hour, known = hour % 12 + 12 * (word == _PM), True
             if not known or end - at > 9:
                 return np.nan
@@ -131,6 +131,7 @@ def calendar_part(instants: F64, part: int) -> F64:
     known = instants == instants
     days = np.floor(np.where(known, instants, 0) / DAY).astype(np.int64)
     name, dates = PARTS[part], days.view("datetime64[D]")
+    values: Array
     if name == "hour":
         values = (instants - days * DAY) / 3600
     elif name == "weekday":

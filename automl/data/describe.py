@@ -24,7 +24,7 @@ def _examples(block: Block, column: int) -> list[str]:
 
 
 def describe(schema: Schema, sources: list[Source], threads: int, progress: Progress) -> dict[str, Any]:
-    encoder, tally, examples = schema.encoder, Tally(), []
+    encoder, tally, examples = schema.encoder, Tally(), list[list[str]]()
     ignored = [column for column, kind in enumerate(schema.kinds) if kind == "ignored"]
     missing = np.zeros(len(schema.names), np.int64)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snugfit.automl.data import dates
-from snugfit.automl.data.binning import MISSING, STRAY, Bins, encode_into
+from snugfit.automl.data.binning import MISSING, STRAY, Bins, encode_into, stored_bins
 from snugfit.automl.data.keys import KeyIndex
 from snugfit.automl.data.numbers import WORD, marked
 from snugfit.automl.data.source import Block
@@ -138,7 +138,7 @@ class Encoder:
             encoded.keys[self.slots["keys"][numbers[keyed]]] = bits >> 32 ^ bits * 0x9E3779B1
 
         # A column's features lie side by side, so one remembered result serves them all.
-        strings = functools.lru_cache(1)(lambda column: block.strings(columns[column]))
+        strings = functools.lru_cache(1)(lambda column: block.strings(int(columns[column])))
         instants = functools.lru_cache(1)(lambda column, style: dates.parse_dates(strings(column), style))
         for place in others.tolist():
             column, part, style = int(features.column[place]), int(features.part[place]), int(features.style[place])
@@ -185,7 +185,7 @@ class Encoder:
         kept = np.isin(self.features.number, numbers)
         kept[:-1] |= (kept & (self.features.part == WORDS))[1:]
         features, used_texts = (
-            Features(*(part[kept] for part in self.features)),
+            Features._make(part[kept] for part in self.features),
             {t: self.texts[t] for t in sorted(texts)},
         )
         columns = np.union1d(features.column, indices(list(used_texts.values())))
@@ -219,11 +219,7 @@ class Encoder:
             expect(arrays[name], np.int32 if place < 2 else np.uint8, count, within=(0, limits.get(name, 2)))
             for place, name in enumerate(Features._fields)
         ))  # fmt: skip
-        centres = expect(arrays["centres"], np.float32, count, None)
-        edges = expect(arrays["edges"], np.float32, count, centres.shape[1] + 16)
-        bins = Bins(
-            expect(arrays["origin"], np.float64, count), edges, centres, expect(arrays["counts"], np.int32, count)
-        )
+        bins = stored_bins(arrays, codes := arrays["centres"].shape[-1])
         with_keys = features.number[np.isin(features.part, (CATEGORY, WORDS))].tolist()
         sizes = expect(arrays["dictionary_sizes"], np.int32, len(with_keys), within=(0, DICTIONARY_SIZE + 1))
         keys = np.split(expect(arrays["dictionary_keys"], np.int64, int(sizes.sum())), np.cumsum(sizes))[:-1]
@@ -232,6 +228,6 @@ class Encoder:
         ordered = (
             (np.diff(features.number) > 0).all() and (words > 0).all() and (features.part[words - 1] == NUMBER).all()
         )
-        if not ordered or centres.shape[1] not in (32, 64, BINS):
+        if not ordered or len(bins.counts) != count or codes not in (32, 64, BINS):
             raise ValueError("the encoder's tables do not fit together")
         return Encoder(names, features, bins, dict(zip(with_keys, keys, strict=True)), texts, total)

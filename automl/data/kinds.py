@@ -133,7 +133,7 @@ def _settle_order(name: str, example: str, readings: list[F64]) -> int:
 
 
 def _reads_as_text(text: SampledText, distinct_share: float, distinct: int) -> bool:
-    filled = max(np.count_nonzero(text.keys), 1)
+    filled = max(int(np.count_nonzero(text.keys)), 1)
     data = text.openings.data[: text.openings.offsets[-1]]
     lengths = text.lengths[text.keys != 0]
     spaces, breaks = (np.count_nonzero(np.isin(data, list(marks))) / filled for marks in (b" ", b" ,;|/_"))
@@ -145,7 +145,7 @@ def _reads_as_text(text: SampledText, distinct_share: float, distinct: int) -> b
 def as_words(text: SampledText, hint: str | None, whole: bool) -> Verdict:
     level = missing_level(text)
     keys = np.where(text.openings.keys(level) == 0, 0, text.keys)
-    filled, distinct = np.count_nonzero(keys), len(KeyIndex(keys[keys != 0]).distinct)
+    filled, distinct = int(np.count_nonzero(keys)), len(KeyIndex(keys[keys != 0]).distinct)
     share, category = distinct / max(filled, 1), Part(CATEGORY, level, keys)
     if hint == "text" or (not hint and _reads_as_text(text, share, distinct)):
         length = Part(LENGTH, 0, np.where(text.lengths, text.lengths, np.nan))

@@ -68,7 +68,7 @@ def too_many_classes(name: str, count: int, numeric: bool) -> InputError:
 def judge_label(name: str, text: SampledText, task: str | None, mark: int | None) -> LabelRule:
     mark = next(style for style in (mark_evidence(text), mark, POINT) if style is not None)
     values = parse_column(text.openings.cells(), mark)
-    numbers, words = values[np.isfinite(values)], np.count_nonzero(marked(values, WORD))
+    numbers, words = values[np.isfinite(values)], int(np.count_nonzero(marked(values, WORD)))
     distinct, counts = np.unique(numbers, return_counts=True)
     if task is None:
         whole = bool((distinct % 1 == 0).all()) and len(numbers) >= 3 * len(distinct)

@@ -110,12 +110,13 @@ def _parse_any(cells: Cells, start: int, stop: int, style: int) -> float:
             exponent, at = min(exponent * 10 + data[at] - 48, 9999), at + 1
         scale += -exponent if downward else exponent
     if at < stop:
-        return _MARKS[0]
+        return float(_MARKS[0])
     if style & SURVEY and not fraction and (grouped or digits > 15 or (digits > 1 and data[start] == 48)):
-        return _MARKS[2 if grouped else 1]
+        return float(_MARKS[2 if grouped else 1])
+    power, beyond = float(POWERS[min(abs(scale), 308)]), float(POWERS[min(max(abs(scale) - 308, 0), 308)])
     if scale >= 0:
-        return sign * mantissa * POWERS[min(scale, 308)] * (10.0 if scale > 308 else 1.0)
-    return sign * (mantissa / POWERS[min(-scale, 308)]) * (1 / POWERS[min(-scale - 308, 308)] if scale < -308 else 1.0)
+        return sign * mantissa * power * min(beyond, 10.0) if mantissa else 0.0
+    return sign * (mantissa / power) * (1 / beyond)
 
 
 @kernel

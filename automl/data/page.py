@@ -50,7 +50,7 @@ class EncodedPage:
         """Equal for rows with the same value, even where many values share a code."""
         place = self.encoder.places(indices([column]))
         if self.encoder.features.keyed[place[0]]:
-            return self.store.section("keys", self.encoder.slots["keys"][place])[0].astype(np.int64)
+            return np.asarray(self.store.section("keys", self.encoder.slots["keys"][place])[0], np.int64)
         return self.store.section("codes", place)[0, : self.rows].astype(np.int64)
 
     def text_spans(self, number: int, size: int) -> list[slice]:

@@ -1,5 +1,6 @@
 """The sample that a schema is inferred from, read a bounded number of columns at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -21,7 +22,7 @@ OPENING = 64  # bytes of each cell that are kept to judge its kind by
 def sample_share(rows: float, columns: int, size: int) -> float:
     """A power of two, so that one table gives one sample however it is stored."""
     wanted = max(min(MOST_ROWS, CELLS / columns, rows * MOST_BYTES / max(size, 1)), LEAST_ROWS)
-    return float(2.0 ** min(0, np.round(np.log2(wanted / max(rows, 1)))))
+    return 2.0 ** min(0, round(math.log2(wanted / max(rows, 1))))
 
 
 class SampledText(NamedTuple):

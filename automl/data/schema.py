@@ -71,7 +71,7 @@ class _Builder:
 
     def add_numbers(self, columns: Array, part: int, style: int, values: F64x2, droppable: Array) -> None:
         bins, distinct = fit_bins(values, self.codes, self.sample.whole)
-        gaps, kept, many = np.isnan(values).any(axis=1), np.ones(len(columns), bool), distinct >= self.codes - 2
+        gaps, kept, many = np.isnan(values).sum(axis=1) > 0, np.ones(len(columns), bool), distinct >= self.codes - 2
         for j in np.flatnonzero(droppable & ((distinct + gaps <= 1) | (distinct == values.shape[1]))):
             if self.sample.whole and distinct[j] + gaps[j] <= 1:
                 kept[j], self.reasons[columns[j]] = False, "constant" if distinct[j] else "empty"
@@ -98,12 +98,14 @@ class _Builder:
         self._add(np.empty(0), 0, 0, Bins.empty(0, self.codes), np.empty(0), np.empty(0))
         features = Features(*map(np.concatenate, zip(*(table[0] for table in self.tables), strict=True)))
         order = np.argsort(features.column, kind="stable")
-        features = Features(*(part[order] for part in features))._replace(number=np.arange(len(order), dtype=np.int32))
+        features = Features._make(part[order] for part in features)._replace(
+            number=np.arange(len(order), dtype=np.int32)
+        )
         bins, places, done = Bins.empty(len(order), self.codes), np.argsort(order), 0
         while self.tables:  # each is freed as it is placed
             table = self.tables.pop(0)[1]
-            for target, part in zip(bins, table, strict=True):
-                target[places[done : done + len(part)]] = part
+            for name in Bins._fields:
+                getattr(bins, name)[places[done : done + len(table.counts)]] = getattr(table, name)
             done += len(table.counts)
         if rows * np.count_nonzero(features.fine) > FINE_CELLS or np.count_nonzero(features.fine) > FINE_COLUMNS:
             features.fine[:] = 0
@@ -126,7 +128,8 @@ def _plain_columns(sample: Sample, candidates: I32) -> Iterator[tuple[I32, F64x2
     for group, values in sample.numbers(candidates, POINT | SURVEY):
         if not values.shape[1]:
             raise InputError(f"{sample.scans[0].source.name} has a header but no rows.")
-        yield group, values, ~(values.view(np.int64) > _QUIET_NAN).any(axis=1) & ~np.isnan(values).all(axis=1)
+        marks, filled = (values.view(np.int64) > _QUIET_NAN).any(axis=1), ~np.isnan(values).all(axis=1)
+        yield group, values, np.asarray(filled & ~marks)
 
 
 def infer_schema(sample: Sample, options: ReadOptions, every_column: bool = False) -> Schema:

@@ -42,7 +42,7 @@ MOST_ROWS, LEAST_ROWS = 2**15, 192
 def sections(schema: Schema) -> dict[str, tuple[np.dtype[Any], int]]:
     """The type and the number of columns of each section."""
     features, amounts = schema.encoder.features, schema.label and schema.label.amounts
-    table = {
+    table: dict[str, tuple[str, Any]] = {
         "codes": ("u1", len(features.part)),
         "fine": ("<f4", np.count_nonzero(features.fine)),
         "keys": ("<i4", np.count_nonzero(features.keyed)),
@@ -82,7 +82,7 @@ def _parse(schema: Schema, columns: I32, chunk: Chunk) -> _Parsed:
 
 
 def _section_arrays(schema: Schema, block: Block, columns: I32, encoded: Encoded, labelled: Array) -> Arrays:
-    arrays = {"codes": encoded.codes, "fine": encoded.fine, "keys": encoded.keys}
+    arrays: Arrays = {"codes": encoded.codes, "fine": encoded.fine, "keys": encoded.keys}
     if schema.weight is not None:
         place = columns[[schema.names.index(schema.weight)]]
         arrays["weight"] = weights = block.numbers(place, np.full(1, schema.mark, np.uint8))

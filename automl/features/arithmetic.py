@@ -5,9 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from snugfit.automl.data.binning import Bins, to_codes
+from snugfit.automl.data.binning import Bins, stored_bins, to_codes
 from snugfit.automl.data.page import EncodedPage
-from snugfit.automl.features.recipe import stored_bins
 from snugfit.trainers.arrays import I32, Array, Arrays, F32x2, I32x2, indices
 from snugfit.trainers.protocol import expect
 

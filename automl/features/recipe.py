@@ -11,8 +11,7 @@ from snugfit.automl.data.page import EncodedPage
 from snugfit.automl.features.row_matrix import RowMatrix
 from snugfit.automl.features.rows import DERIVED_CODES, DERIVED_INDEX, DerivedIndex, RunData
 from snugfit.automl.storage import write_archive
-from snugfit.trainers.arrays import BINS, I32, Array, Arrays
-from snugfit.trainers.protocol import expect
+from snugfit.trainers.arrays import I32, Array, Arrays
 
 
 class Recipe(Protocol):
@@ -36,12 +35,6 @@ class Recipe(Protocol):
     @classmethod
     def from_stored(cls, arrays: Arrays) -> Self:
         """Raises ValueError unless the arrays are safe to hand to kernels."""
-
-
-def stored_bins(arrays: Arrays) -> Bins:
-    width = len(arrays["origin"])
-    shapes = (np.float64, width), (np.float32, width, BINS + 16), (np.float32, width, BINS), (np.int32, width)
-    return Bins(*(expect(arrays[name], *shape) for name, shape in zip(Bins._fields, shapes, strict=True)))
 
 
 class Catalogue:

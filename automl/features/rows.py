@@ -51,9 +51,8 @@ class RunData:
     def labels(self, page: CachedPage) -> tuple[F32, F32]:
         """Targets, and weights that average 1."""
         weight, mean = page.side("weight"), self.dataset.manifest.moments["weight"]
-        return self.target.encode(page.target()), np.ones(
-            page.rows, np.float32
-        ) if weight is None else weight / np.float32(mean)
+        weight = np.ones(page.rows, np.float32) if weight is None else np.asarray(weight / mean, np.float32)
+        return self.target.encode(page.target()), weight
 
     def derived_index(self) -> DerivedIndex:
         return DerivedIndex(**read_archive(self.work / DERIVED_INDEX)[1]["index"])

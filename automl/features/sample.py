@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 
 import numpy as np
 
@@ -35,4 +36,4 @@ class RowSample:
 
     def codes(self, columns: Array) -> Array:
         groups = np.array_split(indices(columns), len(columns) // 64 + 1)
-        return np.concatenate([self.gather(lambda page, group=group: page.codes(group)) for group in groups])  # type: ignore[misc]
+        return np.concatenate([self.gather(methodcaller("codes", group)) for group in groups])

@@ -11,11 +11,11 @@ from typing import Self
 
 import numpy as np
 
-from snugfit.automl.data.binning import Bins, fit_bins, to_codes
+from snugfit.automl.data.binning import Bins, fit_bins, stored_bins, to_codes
 from snugfit.automl.data.dataset import CachedPage
 from snugfit.automl.data.keys import KeyIndex
 from snugfit.automl.data.page import EncodedPage
-from snugfit.automl.features.recipe import Catalogue, stored_bins
+from snugfit.automl.features.recipe import Catalogue
 from snugfit.automl.features.rows import RunData
 from snugfit.automl.features.sample import RowSample
 from snugfit.trainers.arrays import F32, I32, I64, Array, Arrays, F32x2, F64x2, I32x2, U8x2, indices

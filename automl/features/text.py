@@ -10,11 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from snugfit.automl.data.binning import Bins, fit_bins, to_codes
+from snugfit.automl.data.binning import Bins, fit_bins, stored_bins, to_codes
 from snugfit.automl.data.dataset import CachedPage
 from snugfit.automl.data.page import EncodedPage
 from snugfit.automl.data.strings import Strings
-from snugfit.automl.features.recipe import stored_bins
 from snugfit.automl.features.rows import RunData
 from snugfit.automl.features.splits import NEVER
 from snugfit.automl.features.tokens import BUCKETS, CHARACTERS, PAIRS, WORDS, Vocabulary, count_rows, tokens

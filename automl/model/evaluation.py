@@ -50,8 +50,8 @@ def evaluate(model: Model, tables: Iterable[Table], reader: Reader, progress: Pr
 
     weighted = False
     for table in tables:
-        weight_name = model.about.get("weight")
-        has_weight = weight_name is not None and Columns(table.columns, table.name).get(weight_name) is not None
+        weight_name = model.about.get("weight") or ""
+        has_weight = bool(weight_name) and Columns(table.columns, table.name).get(weight_name) is not None
         weighted |= has_weight
         for (truth, prediction, weight), size in reader.map(
             table, [model.label.name, *[weight_name] * has_weight], score

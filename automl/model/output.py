@@ -72,7 +72,7 @@ class Formatter:
         if not self.as_text and (native := getattr(block, "arrays", None)):
             return native[column], 0
         strings = block.strings(column, exact=True)
-        suspects = np.flatnonzero(_FIRST_BYTES[strings.data[strings.offsets[:-1]]]) if self.as_text else []
+        suspects = np.flatnonzero(_FIRST_BYTES[strings.data[strings.offsets[:-1]]] & self.as_text).tolist()
         if not (count := sum(defused(text) != text for text in map(strings.text, suspects))):
             return _strings(strings), 0
         return _strings(Strings.of([defused(strings.text(row)) for row in range(strings.rows)])), count

@@ -48,9 +48,7 @@ def as_arrow(data: Any) -> Any:
 def _matrix(data: Any) -> Any:
     matrix = data if isinstance(data, np.ndarray) else np.asarray(data, object)
     if matrix.ndim != 2:
-        raise InputError(
-            f"A table has rows and columns, and this array has {matrix.ndim} dimensions. Use reshape(1, -1) for one row."
-        )
+        raise InputError(f"A table has 2 dimensions, and this array has {matrix.ndim}. Use reshape(1, -1) for one row.")
     return matrix
 
 

@@ -26,9 +26,15 @@ def write_page(folder: RunFolder, findings: Findings, data_note: str, path: Path
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {
-        "number": number, "count": "{:,}".format, "duration": format_duration, "mib": lambda mib: format_size(mib * MIB),
-        "key_settings": key_settings, "memory_use": memory_use, "remark": remark, "metric": lambda name: METRICS[name].title,
-    }  # fmt: skip
+        "number": number,
+        "count": "{:,}".format,
+        "duration": format_duration,
+        "mib": lambda mib: format_size(mib * MIB),
+        "key_settings": key_settings,
+        "memory_use": memory_use,
+        "remark": remark,
+        "metric": lambda name: METRICS[name].title,
+    }
     page = environment.from_string(resources.files(__package__).joinpath("template.html").read_text("utf-8")).render(
         name=folder.path.absolute().name,
         summary=state.summary,

@@ -10,13 +10,13 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
 import distributed
 import psutil
 
-import snugfit
 from snugfit.automl.errors import InputError, SnugfitError
 from snugfit.automl.events import Event, Listener, Memory, Stage
 from snugfit.automl.runtime import system
@@ -85,7 +85,7 @@ def _close(topic: str) -> None:
 def _examine(path: str, dask_worker: Any) -> dict[str, Any]:
     own = dask_worker.memory_manager.memory_limit or math.inf
     return {
-        "version": snugfit.__version__,
+        "version": version("snugfit"),
         "sees": Path(path).exists(),
         "memory": min(system.available_memory(), own - psutil.Process().memory_info().rss),
         "threads": min(dask_worker.state.nthreads, system.available_cores()),
@@ -120,11 +120,17 @@ class ClusterExecutor:
     def _connect(self, address: str, threads: int | None) -> Any:
         if address == "local":
             each = threads or 1
-            address = self._stack.enter_context(distributed.LocalCluster(
-                n_workers=max(system.available_cores() // each, 1), threads_per_worker=each, host="127.0.0.1",
-                dashboard_address=None, silence_logs=logging.CRITICAL, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                worker_dashboard_address="127.0.0.1:0",
-            ))  # fmt: skip
+            address = self._stack.enter_context(
+                distributed.LocalCluster(
+                    n_workers=max(system.available_cores() // each, 1),
+                    threads_per_worker=each,
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    silence_logs=logging.CRITICAL,
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                    worker_dashboard_address="127.0.0.1:0",
+                )
+            )
         try:
             client = self._stack.enter_context(
                 distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -142,13 +148,13 @@ class ClusterExecutor:
         except ImportError as error:
             raise InputError(f"A Dask worker lacks snugfit ({error}). Install the same version on all.") from None
         for address, found in workers.items():
-            if found["version"] != snugfit.__version__:
+            if found["version"] != version("snugfit"):
                 raise InputError(
-                    f"The worker {address} has snugfit {found['version']}, and this is {snugfit.__version__}. Install one version on all."
+                    f"The worker {address} has snugfit {found['version']}. Install {version('snugfit')} on all."
                 )
             if not found["sees"]:
                 raise InputError(
-                    f"The worker {address} cannot see {path}. Put the data, SNUGFIT_CACHE and --out on a shared disk."
+                    f"The worker {address} cannot see {path}. Put data, SNUGFIT_CACHE and --out on a shared disk."
                 )
         return workers
 
@@ -181,9 +187,13 @@ class ClusterExecutor:
             progress(value)
 
     def submit(
-        self, function: Callable[..., Result], *arguments: Any, seconds: float = math.inf,
-        progress: Callable[[float], None] | None = None, started: Callable[[str], None] | None = None,
-    ) -> Future[Outcome[Result]]:  # fmt: skip
+        self,
+        function: Callable[..., Result],
+        *arguments: Any,
+        seconds: float = math.inf,
+        progress: Callable[[float], None] | None = None,
+        started: Callable[[str], None] | None = None,
+    ) -> Future[Outcome[Result]]:
         return self._callers.submit(self._call, (function, arguments, seconds), progress, started)
 
     def _call(self, job: tuple[Any, ...], progress: Any, started: Any) -> Outcome[Any]:

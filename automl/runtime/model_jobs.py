@@ -55,7 +55,7 @@ def _open(request: Request, every_row: bool) -> tuple[Model, list[Table], Reader
 
 
 def load_writer(name: str) -> None:
-    """Checks the output's name. It also imports pyarrow in a job of its own, so that the next job's limit allows for it."""
+    """Checks the output's name, and imports pyarrow now so that the next job's limit allows for it."""
     from snugfit.automl.model import output
 
     output.output_format(name)

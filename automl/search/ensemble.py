@@ -131,7 +131,7 @@ class _Blender:
 
 
 def blend(run: RunData, sizes: dict[int, int], start: dict[int, float], room: float) -> Blend:
-    """`sizes` holds the candidates, the best first, with their bytes. `start` is where the search for weights begins."""
+    """`sizes` holds the candidates, the best first, with their bytes. `start` holds weights to begin from."""
     numbers, size = list(sizes), np.array(list(sizes.values()))
     blender, weights = _Blender(run, numbers), np.array([start.get(number, 0.0) for number in numbers])
     weights[0] += not weights.any()

@@ -98,7 +98,7 @@ class Planner:
     def _choose_trainer(self, weights: dict[int, float], budget: float) -> tuple[str, float] | None:
         """The trainer that has had the least time for its weight in the ensemble, and that weight."""
         merit: dict[str, float] = dict.fromkeys(self.proposer.config.trainers, 0.0)
-        spent = dict.fromkeys(merit, 0.0)
+        spent = dict.fromkeys(merit, 0.3 * LEAST_CHARGE * budget)
         for trial in self.trials:
             merit[trial.trainer] += weights.get(trial.number, 0) / (sum(weights.values()) or 1)
             spent[trial.trainer] += max(trial.seconds or trial.cost, LEAST_CHARGE * budget)

@@ -13,6 +13,7 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from snugfit.automl.config import Range, Space
@@ -37,7 +38,7 @@ def distributions(space: Space) -> Distributions:
 
 def _within(trial: Trial, space: Distributions) -> dict[str, Any]:
     """The settings that lie in the space; a number just outside counts as at its edge."""
-    values, inside = trial.settings | {"derived": trial.derived}, {}
+    values, inside = trial.settings | {"derived": trial.derived}, dict[str, Any]()
     for name, span in space.items():
         if isinstance(span, CategoricalDistribution):
             inside |= {name: values[name]} if values[name] in span.choices else {}
@@ -68,7 +69,10 @@ class Journal:
         self._spaces = functools.cache(lambda trainer: distributions(spaces[trainer]))
         self._trainers = CategoricalDistribution(list(spaces))
         storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
-        direction, sampler = "maximize" if higher_is_better else "minimize", optuna.samplers.RandomSampler()
+        direction, sampler = (
+            StudyDirection.MAXIMIZE if higher_is_better else StudyDirection.MINIMIZE,
+            optuna.samplers.RandomSampler(),
+        )
         self._study = optuna.create_study(storage=storage, study_name="snugfit", direction=direction, sampler=sampler)
         for trial in trials:
             self.add(trial)

@@ -49,11 +49,15 @@ def test_a_pipe(run, tmp_path):
 def test_every_kind_of_table_predicts_alike(model, tmp_path):
     dated = NEW.assign(day=pd.to_datetime(NEW.day))
     tables = [
-        NEW[NEW.columns[::-1]].drop(columns="outcome").assign(extra=1), dated, pa.Table.from_pandas(dated), pl.from_pandas(dated),
-        NEW.drop(columns="outcome").to_numpy(), NEW.to_dict("list"),
+        NEW[NEW.columns[::-1]].drop(columns="outcome").assign(extra=1),
+        dated,
+        pa.Table.from_pandas(dated),
+        pl.from_pandas(dated),
+        NEW.drop(columns="outcome").to_numpy(),
+        NEW.to_dict("list"),
         saved(NEW, tmp_path / "a.csv", sep=";", decimal=",", encoding="utf-16"),
         saved(dated, tmp_path / "b.csv", date_format="%d/%m/%Y"),
-    ]  # fmt: skip
+    ]
     for table in tables:
         np.testing.assert_array_equal(model.predict_proba(table), model.predict_proba(NEW))
 
@@ -151,7 +155,8 @@ def test_estimators_work_in_cross_validation_and_survive_pickling():
 
 
 def test_a_script_needs_no_main_guard_and_never_imports_dask_or_numba(table, tmp_path):
-    script = f"import snugfit, sys\nprint('once')\nsnugfit.train({str(table)!r}, 'outcome', trials=1).load().predict({str(table)!r})\n"
+    script = f"import snugfit, sys\nprint('once')\ndata = {str(table)!r}\n"
+    script += "snugfit.train(data, 'outcome', trials=1).load().predict(data)\n"
     (tmp_path / "script.py").write_text(script + "print({'dask', 'distributed', 'numba'} & set(sys.modules))")
     assert subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True) == "once\nset()\n"
 

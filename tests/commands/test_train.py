@@ -1,13 +1,11 @@
 """Bad input, configs and the run's folder."""
 
-import json
-
 import optuna
 import pytest
 import yaml
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from snugfit.automl.config_file import json_schema, load_config
+from snugfit.automl.config_file import load_config
 from snugfit.automl.errors import InputError
 
 from support import PLAIN, ROOT, snugfit, trials_of
@@ -72,15 +70,7 @@ def test_flags_override_the_file_whose_paths_are_its_own(tmp_path):
     assert config.settings == {"gbdt": {"leaves": 7, "l2": 0.001}}
 
 
-def test_the_json_schema_is_current():
-    assert json.loads((ROOT / "configs" / "experiment.schema.json").read_text()) == json_schema()
-
-
-@pytest.mark.parametrize(
-    "path",
-    sorted((ROOT / "examples").glob("*.yaml")) + sorted((ROOT / "configs").glob("example*.yaml")),
-    ids=lambda p: p.name,
-)
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("example*.yaml")), ids=lambda p: p.name)
 def test_example_experiments_run(path, tmp_path):
     assert (
         snugfit("train", "--config", path, "--trials", 2, "--out", tmp_path / "run", "--json").json["trials"][

@@ -60,7 +60,8 @@ def test_the_report_shows_everything_in_a_browser_and_runs_nothing(tmp_path, lab
     page = (tmp_path / "run" / "report.html").read_text()
     assert not re.search(r'(src|href)="(?!data:)', page)
     # Without the page's own policy, so that escaping alone is on trial and a script can measure the charts.
-    probe = "<script>onload = () => document.body.id = [...document.images].filter(i => i.naturalWidth > 99).map(i => i.alt)</script>"
+    drawn = "[...document.images].filter(i => i.naturalWidth > 99).map(i => i.alt)"
+    probe = f"<script>onload = () => document.body.id = {drawn}</script>"
     (tmp_path / "page.html").write_text(re.sub("<meta http-equiv.*", probe, page))
     flags = [
         "--headless",

@@ -72,12 +72,26 @@ def test_fifteen_digits_are_exact(digits, places):
 @pytest.mark.parametrize(
     ("text", "style", "value"),
     [
-        ("1,234,567.5", POINT, 1234567.5), ("1.234,5", COMMA, 1234.5), ("1 234,5", COMMA, 1234.5), ("1'234.5", POINT, 1234.5),
-        ("1\u202f234", POINT, 1234), ("1,00,000", POINT, 1e5), ("$1,200", POINT, 1200), ("-$3", POINT, -3), ("$-3", POINT, -3),
-        ("12,5 €", COMMA, 12.5), ("£7", POINT, 7), ("45%", POINT, 45), ("(12.5)", POINT, -12.5), ("\u22124", POINT, -4),
-        (".5", POINT, 0.5), ("\xa07 ", POINT, 7), ("-Infinity", POINT, -np.inf), ("INF", POINT, np.inf),
+        ("1,234,567.5", POINT, 1234567.5),
+        ("1.234,5", COMMA, 1234.5),
+        ("1 234,5", COMMA, 1234.5),
+        ("1'234.5", POINT, 1234.5),
+        ("1\u202f234", POINT, 1234),
+        ("1,00,000", POINT, 1e5),
+        ("$1,200", POINT, 1200),
+        ("-$3", POINT, -3),
+        ("$-3", POINT, -3),
+        ("12,5 €", COMMA, 12.5),
+        ("£7", POINT, 7),
+        ("45%", POINT, 45),
+        ("(12.5)", POINT, -12.5),
+        ("\u22124", POINT, -4),
+        (".5", POINT, 0.5),
+        ("\xa07 ", POINT, 7),
+        ("-Infinity", POINT, -np.inf),
+        ("INF", POINT, np.inf),
     ],
-)  # fmt: skip
+)
 def test_numbers_as_people_write_them(text, style, value):
     assert number(text, style)[0] == value
 
@@ -97,11 +111,23 @@ def test_words_are_not_half_read(text):
 @given(
     st.datetimes(datetime.datetime(1970, 1, 1), datetime.datetime(2068, 1, 1)),
     st.integers(-48, 56),
-    st.sampled_from([
-        "%Y-%m-%d", "%Y-%m-%dT%H:%M:%S.%f", "%Y/%m/%d %H:%M", "%d.%m.%Y", "%d/%m/%y %H:%M:%S", "%m/%d/%Y %I:%M %p", "%d-%b-%y",
-        "%B %d, %Y", "%a, %d %b %Y %H:%M:%S %z", "%Y-%m-%dT%H:%M:%S%z", "%b-%y", "%Y-%m",
-    ]),
-)  # fmt: skip
+    st.sampled_from(
+        [
+            "%Y-%m-%d",
+            "%Y-%m-%dT%H:%M:%S.%f",
+            "%Y/%m/%d %H:%M",
+            "%d.%m.%Y",
+            "%d/%m/%y %H:%M:%S",
+            "%m/%d/%Y %I:%M %p",
+            "%d-%b-%y",
+            "%B %d, %Y",
+            "%a, %d %b %Y %H:%M:%S %z",
+            "%Y-%m-%dT%H:%M:%S%z",
+            "%b-%y",
+            "%Y-%m",
+        ]
+    ),
+)
 def test_dates_agree_with_strptime(moment, quarter_hours, form):
     text = moment.replace(tzinfo=datetime.timezone(datetime.timedelta(minutes=15 * quarter_hours))).strftime(form)
     parsed = datetime.datetime.strptime(text, form)

@@ -108,7 +108,8 @@ def _prepare(
     end, total = first * CHUNK, 0
     for start in range(first * CHUNK, last * CHUNK, CHUNK):
         end, part = pack(
-            gradient, hessian, start, start + CHUNK, scales, mix(seed, 2), team.pairs[1], team.rows[0], team.pairs[0], end
+            gradient, hessian, start, start + CHUNK, scales, mix(seed, 2),
+            team.pairs[1], team.rows[0], team.pairs[0], end,
         )  # fmt: skip
         total += part
     team.ranges[thread, 0, 0], team.ranges[thread, 0, 1], state.totals[thread, 0] = first * CHUNK, end, total

@@ -62,7 +62,7 @@ class Stream:
             scores, labels = self.scores.read(page), page.labels()
             kept, chance = labels.role == TRAIN, np.ones(page.rows, np.float32)
             if self.capacity < self.rows.shape.rows:
-                chance = (self._sizes(scores, labels) / mean_size + FLOOR) * (share / (1 + FLOOR))
+                chance[:] = (self._sizes(scores, labels) / mean_size + FLOOR) * (share / (1 + FLOOR))
                 kept &= row_draws(subseed(self.seed, self.draws), page.start, page.rows) < chance
             picks = indices(np.flatnonzero(kept))
             return picks, labels.target[picks], labels.weight[picks] / np.minimum(chance[picks], 1), scores[:, picks]

@@ -45,7 +45,7 @@ class Gbdt:
             ("resident_rows", 2000), ("leaves", 8), ("model_mib", 1),
         ]  # fmt: skip
         whole = {"histograms": settings.leaves, "max_columns": shape.columns, "resident_rows": shape.rows}
-        # Once columns must be screened or rows streamed, a moderate number is as good as the most that fit, and quicker.
+        # Once it screens or streams at all, a moderate number is as good as the most that fit, and quicker.
         return ladder(settings, steps, whole, {"max_columns": 512, "resident_rows": 4_000_000})
 
     def cost(self, shape: Shape, settings: GbdtSettings) -> float:

@@ -173,9 +173,17 @@ def _adam(state: F32x2, start: int, stop: int, rate: float, decay: float, count:
 
 @kernel
 def learn(
-    learning: Learning, inputs: Inputs, target: F32, weight: F32, order: I32, layers: I64x2, state: F32x2, steps_done: int,
-    rates: F64, work: Pass,
-) -> None:  # fmt: skip
+    learning: Learning,
+    inputs: Inputs,
+    target: F32,
+    weight: F32,
+    order: I32,
+    layers: I64x2,
+    state: F32x2,
+    steps_done: int,
+    rates: F64,
+    work: Pass,
+) -> None:
     """One step for each rate, on the next batch of the rows in `order`."""
     for turn in range(rates.size):
         picks, step = order[turn * learning.batch : (turn + 1) * learning.batch], steps_done + turn + 1

@@ -90,7 +90,7 @@ def first_trees(trees: Trees, count: int) -> Trees:
     splits = trees.splits[: trees.starts[count]]
     sets = np.count_nonzero(splits[:, 1] >> 8 & 3 == IN_SET)
     parts = trees.starts[: count + 1], splits, trees.sets[:sets], trees.values[: len(splits) + count]
-    return Trees(*(part.copy() for part in parts))
+    return Trees._make(part.copy() for part in parts)
 
 
 def compact(trees: Trees) -> tuple[I32, Trees]:
