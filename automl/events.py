@@ -1,6 +1,7 @@
 """What a command tells whoever is watching."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -33,6 +34,12 @@ class Trial:
     @property
     def loss(self) -> float:
         return sum(self.losses)
+
+
+def by_score(trials: Iterable[Trial], higher_is_better: bool) -> list[Trial]:
+    """The best first, and those without a score last."""
+    sign = -1 if higher_is_better else 1
+    return sorted(trials, key=lambda trial: math.inf if trial.score is None else sign * trial.score)
 
 
 @dataclass(frozen=True)

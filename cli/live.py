@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from snugfit.automl.events import Best, Event, Memory, Note, Stage, Started, Trial
+from snugfit.automl.events import Best, Event, Memory, Note, Stage, Started, Trial, by_score
 from snugfit.automl.metrics import METRICS
 from snugfit.automl.phrases import literal, number, stage_progress
 from snugfit.automl.units import format_duration, format_size
@@ -107,9 +107,8 @@ class LiveView:
         if trials:
             running = [trial for trial in trials if trial.state == "running"]
             stopped = [trial for trial in trials if trial.state in ("skipped", "failed")][-2:]
-            best = sorted(
-                (trial for trial in trials if trial.state == "completed" and trial.losses), key=lambda trial: trial.loss
-            )
+            higher = bool(self._bests) and METRICS[self._bests[0].metric].higher_is_better
+            best = by_score((trial for trial in trials if trial.state == "completed"), higher)
             room = max(3, min(self.console.height - gauges.row_count - 9, 25))
             shown = (running + best[: max(room - len(running) - len(stopped), 1)] + stopped)[:room]
             parts += [

@@ -16,10 +16,10 @@ import pandas as pd
 import psutil
 
 from snugfit.automl.data.describe import describe
+from snugfit.automl.data.opening import open_sources
 from snugfit.automl.data.options import Dialect, ReadOptions
 from snugfit.automl.data.sample import Sample, sample_share
 from snugfit.automl.data.schema import infer_schema
-from snugfit.automl.runtime.read_jobs import open_sources
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "snugfit"]
@@ -140,7 +140,7 @@ def with_patch(folder, code):
 def schema_of(*paths, label=None, every_column=True, columns=None, ignore=(), task=None, **dialect):
     options = ReadOptions(label, task, Dialect(**dialect), columns or {}, ignore)
     with tempfile.TemporaryDirectory() as scratch:
-        sources = open_sources(list(map(str, paths)), options, Path(scratch))
+        sources = open_sources(list(map(str, paths)), options.dialect, [label] if label else [], Path(scratch))
         share = sample_share(
             sum(s.estimated_rows for s in sources), len(sources[0].columns), sum(s.size for s in sources)
         )

@@ -29,11 +29,15 @@ class ForestSettings:
     def tries(self, shape: Shape) -> int:
         return max(1, round(shape.columns * self.column_share if self.column_share else shape.columns**0.5))
 
-    def tree_bytes(self, shape: Shape) -> int:
-        """The most that one tree takes."""
+    def tree_size(self, shape: Shape) -> tuple[int, int]:
+        """The most nodes and entries of one tree."""
         rows = row_capacity(shape, self.resident_rows)
         leaves = min(rows // self.min_leaf_rows, 2**self.max_depth) + 1
-        return 24 * leaves + 8 * min(rows, leaves * shape.outputs)
+        return 2 * leaves, min(rows, leaves * shape.outputs) + 1
+
+    def tree_bytes(self, shape: Shape) -> int:
+        nodes, entries = self.tree_size(shape)
+        return 12 * nodes + 8 * entries
 
 
 @dataclass
@@ -105,9 +109,10 @@ class Forest:
         room, hurried, count = plan.model, False, 0
 
         def grow(number: int) -> DeepTrees:
+            nodes, entries = settings.tree_size(shape)
             tree = DeepTrees(
-                np.zeros(1, np.int32), np.empty((2 * count + 1, 3), np.int32),
-                np.empty(count + 1, np.int32), np.empty(count + 1, np.float32),
+                np.zeros(1, np.int32), np.empty((nodes, 3), np.int32),
+                np.empty(entries, np.int32), np.empty(entries, np.float32),
             )  # fmt: skip
             scratch = idle.pop()
             nodes, entries = divmod(

@@ -1,5 +1,6 @@
 """Threads for kernels, which all release the GIL."""
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -17,9 +18,13 @@ SPINS = 4000  # about a microsecond; after that the other thread has probably lo
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Like `map`, on threads. At most `threads + 1` items are under way, which bounds memory."""
-    if threads == 1:
+    remaining = iter(items)
+    first = list(itertools.islice(remaining, 2 if threads > 1 else 0))
+    items = itertools.chain(first, remaining)
+    if len(first) < 2:
         yield from map(work, items)
         return
+    del first  # the chain lets go of them as it moves on
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -17,8 +17,7 @@ from snugfit.automl.errors import InputError
 from snugfit.automl.events import Note, Stage, Started
 from snugfit.automl.metrics import METRICS
 from snugfit.automl.runtime import model_jobs
-from snugfit.automl.runtime.budget import IDLE_WORKER
-from snugfit.automl.runtime.executor import run_one
+from snugfit.automl.runtime.executor import run_one, shed_leftovers
 from snugfit.automl.runtime.job import OutOfMemory, WorkerLost
 from snugfit.automl.runtime.reading import Prepared, Reading, located, spooled
 from snugfit.automl.search.champion import Clock
@@ -60,8 +59,7 @@ class _Command:
             config.seed,
             state.core_seconds,
         )
-        if executor.submit(int).result().idle > IDLE_WORKER + 8 * MIB:
-            executor.refresh()
+        shed_leftovers(executor)
         setup = run_one(executor, "Setting up", set_up, self.data.folder, work, wishes)
         target, splits = setup.run.target, setup.run.splits
         positive = (
@@ -110,6 +108,7 @@ def _run(command: _Command, folder: RunFolder, state: RunState, setup: Setup) ->
     config, executor, clock, listener = command.config, command.session.executor, command.clock, command.caller.listener
     earlier, tests = state.spent, command.reading.find(config.test)
     state.cache_key, state.cap, state.summary = command.data.folder.name, executor.budget.cap, None
+    state.metric = setup.run.target.metric
     folder.save(state)
     search = Search(config, folder, state, setup, executor, clock, listener)
     looking = min(0.02 * clock.seconds, 5.0) if setup.run.splits.folds else 0

@@ -34,6 +34,9 @@ class ArrayBlock:
         distinct, places = np.unique(self.matrix[:, column], return_inverse=True)
         return Strings.of([str(value).removesuffix(".0") for value in distinct]).take(places)
 
+    def part(self, span: slice) -> "ArrayBlock":
+        return ArrayBlock(self.name, self.start + span.start, self.matrix[span])
+
     def locate(self, row: int) -> str:
         return f"{self.name}, row {self.start + row + 1:,}"
 

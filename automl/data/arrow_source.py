@@ -14,7 +14,16 @@ import pyarrow as pa
 from snugfit.automl.data.decimals import SURVEY
 from snugfit.automl.data.files import is_remote, open_binary, public_name, size_of
 from snugfit.automl.data.numbers import parse_column
-from snugfit.automl.data.source import BLOCK_CELLS, Chunk, Progress, Scan, Span, even_spans, unique_names
+from snugfit.automl.data.source import (
+    BLOCK_CELLS,
+    MOST_BLOCK_ROWS,
+    Chunk,
+    Progress,
+    Scan,
+    Span,
+    even_spans,
+    unique_names,
+)
 from snugfit.automl.data.strings import Strings, buffer, column_text
 from snugfit.automl.errors import InputError
 from snugfit.trainers.arrays import I32, U8, Array, F64x2, indices
@@ -73,13 +82,17 @@ class ArrowBlock:
             cells.bounds[_is_null(array)] = 0
         return column_text(cells, 0, exact)
 
+    def part(self, span: slice) -> "ArrowBlock":
+        arrays = {column: array[span] for column, array in self.arrays.items()}
+        return ArrowBlock(self.name, self.start + span.start, len(range(self.rows)[span]), arrays)
+
     def locate(self, row: int) -> str:
         return f"{self.name}, row {self.start + row + 1:,}"
 
 
 def block_rows(columns: int) -> int:
     """More than a CSV block has, since each column of each block costs a call."""
-    return int(np.clip(4 * BLOCK_CELLS // max(columns, 1), 16, 2**15))
+    return int(np.clip(4 * BLOCK_CELLS // max(columns, 1), 16, MOST_BLOCK_ROWS))
 
 
 def batch_blocks(name: str, start: int, batch: Any, places: dict[int, int]) -> Iterator[ArrowBlock]:

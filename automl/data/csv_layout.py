@@ -15,7 +15,7 @@ from snugfit.automl.data.source import unique_names
 from snugfit.automl.data.strings import Cells, Strings, column_text
 from snugfit.automl.data.tokenizer import FIELDS, LINE, START, STATUS, STOP, UNCLOSED_QUOTE, Tokens, tokenize
 from snugfit.automl.errors import InputError
-from snugfit.trainers.arrays import U8, indices
+from snugfit.trainers.arrays import U8, Array, indices
 
 SEPARATORS = "\t;|,"  # on a tie the earlier wins: commas also occur in numbers and text
 HEAD_ROWS = 100
@@ -27,11 +27,15 @@ class Layout:
     separator: str
     columns: list[str]
     header: bytes  # as written; empty if there is none
-    start: int  # of the first row of data
+    opening: bytes  # all that comes before the first row of data
     line: int  # lines before it
-    titles: int  # rows above the header
+    titles: int  # rows above the header, and a row of units below it
     dense: bool  # whether a row with one filled cell stands out
     row_bytes: float
+
+    @property
+    def start(self) -> int:
+        return len(self.opening)
 
 
 def _row_text(tokens: Tokens, row: int) -> Strings:
@@ -60,8 +64,8 @@ def _choose_separator(data: U8, start: int, stop: int, final: bool) -> str:
     return best if evenness(best) > 0.2 else ","
 
 
-def _is_header(tokens: Tokens, row: int) -> bool:
-    """Not if it has numbers and dates wherever the rows below do, or repeats their words."""
+def _look_from(tokens: Tokens, row: int) -> tuple[Array, Array, Array]:
+    """For a row and some below it, as [columns, rows]: which cells are numbers or dates, the keys, the numbers."""
     cells = tokens.cells._replace(bounds=tokens.cells.bounds[row : row + 21])
     columns = np.arange(min(cells.bounds.shape[1] - 1, 200), dtype=np.int32)
     as_point, as_comma = (parse_numbers(cells, columns, np.full(len(columns), s, np.uint8)) for s in (POINT, COMMA))
@@ -71,13 +75,32 @@ def _is_header(tokens: Tokens, row: int) -> bool:
             np.fmax(parse_dates(words[column], DAY_FIRST), parse_dates(words[column], MONTH_FIRST))
         )
     keys = np.array([strings.keys() for strings in words])
-    if len(cells.bounds) == 1:
+    return typed, keys, as_point
+
+
+def _typed_below(typed: Array, keys: Array) -> Array:
+    """The columns that have a filled first cell over mostly numbers or dates."""
+    return np.asarray((2 * typed[:, 1:].sum(axis=1) > (keys[:, 1:] != 0).sum(axis=1)) & (keys[:, 0] != 0))
+
+
+def _is_units(tokens: Tokens, row: int) -> bool:
+    """Words such as kg over every column of numbers, and nothing that the rows below repeat."""
+    typed, keys, _ = _look_from(tokens, row)
+    words, repeats = _typed_below(typed, keys), (keys[:, 1:] == keys[:, :1]).any(axis=1) & (keys[:, 0] != 0)
+    telling = words.sum() > 1 or words.sum() == np.count_nonzero(keys[:, 0]) == 1 < len(keys)
+    return bool(typed.shape[1] > 5 and telling and not typed[:, 0].any() and not repeats.any())
+
+
+def _is_header(tokens: Tokens, row: int) -> bool:
+    """Not if it has numbers and dates wherever the rows below do, or repeats their words."""
+    typed, keys, as_point = _look_from(tokens, row)
+    if typed.shape[1] == 1:
         return not typed.any()
-    below = (2 * typed[:, 1:].sum(axis=1) > (keys[:, 1:] != 0).sum(axis=1)) & (keys[:, 0] != 0)
+    below = _typed_below(typed, keys)
     if below.any():
         counting = below.sum() > 2 and (np.diff(as_point[below, 0]) == 1).all()  # 0, 1, 2 or a run of years
         return bool(counting or not typed[below, 0].all())
-    return bool(2 * (keys[:, 1:] == keys[:, :1]).any(axis=1).sum() <= len(columns))
+    return bool(2 * (keys[:, 1:] == keys[:, :1]).any(axis=1).sum() <= len(keys))
 
 
 def find_layout(name: str, data: U8, stop: int, final: bool, dialect: Dialect, expected: Collection[str]) -> Layout:
@@ -110,14 +133,15 @@ def find_layout(name: str, data: U8, stop: int, final: bool, dialect: Dialect, e
         raise InputError(f"{name}, line {tokens.rows[row, LINE] + 1}: a quote is opened and never closed.")
     width = int(counts[row] if has_header else max(counts[row], usual_fields))
     names = _texts(_row_text(tokens, row))[:width] if has_header else [""] * width
-    after = tokenize(data, start, stop, separator, 0, row + 1, final) if has_header else None
+    units = has_header and row + 1 < len(counts) and _is_units(tokens, row + 1)
+    after = tokenize(data, start, stop, separator, 0, row + 1 + units, final) if has_header else None
     return Layout(
         separator=separator,
         columns=unique_names(names),
         header=data[tokens.rows[row, START] : tokens.rows[row, STOP]].tobytes() if has_header else b"",
-        start=after.consumed if after else int(tokens.rows[row, START]),
+        opening=data[: after.consumed if after else tokens.rows[row, START]].tobytes(),
         line=(after.lines if after else int(tokens.rows[row, LINE])) + bool(stated),
-        titles=row,
+        titles=row + units,
         dense=bool(np.median(filled[row + has_header :] or [width]) >= max(2, width / 2)),
         row_bytes=float(np.mean(np.diff(tokens.rows[row + has_header :, START]))) if len(counts) > row + 2 else stop,
     )

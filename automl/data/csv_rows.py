@@ -38,6 +38,10 @@ class CsvBlock:
     def strings(self, column: int, exact: bool = False) -> Strings:
         return column_text(self.cells, column, exact)
 
+    def part(self, span: slice) -> "CsvBlock":
+        cells = self.cells._replace(bounds=self.cells.bounds[span])
+        return CsvBlock(self.name, cells, self.lines[span], Counter() if span.start else self.skipped)
+
     def locate(self, row: int) -> str:
         return f"{self.name}, line {self.lines[row]:,}"
 

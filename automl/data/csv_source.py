@@ -13,7 +13,7 @@ from snugfit.automl.data.csv_layout import HEAD_ROWS, Layout, find_layout
 from snugfit.automl.data.csv_rows import CAUSES, NOTE, CsvBlock, RowRules
 from snugfit.automl.data.files import size_of
 from snugfit.automl.data.options import MAX_ROW_BYTES, Dialect
-from snugfit.automl.data.source import BLOCK_CELLS, Chunk, Progress, Scan, Span
+from snugfit.automl.data.source import BLOCK_CELLS, MOST_BLOCK_ROWS, Chunk, Progress, Scan, Span
 from snugfit.automl.data.strings import PADDING, buffer, buffer_of
 from snugfit.automl.data.text_stream import TextStream, open_text
 from snugfit.automl.data.tokenizer import DATA, STATUS, Tokens, copy_rows, tokenize
@@ -54,7 +54,10 @@ class CsvSource:
     is_sample: bool = False
 
     @staticmethod
-    def open(path: str, name: str, dialect: Dialect, expected: Collection[str]) -> "CsvSource":
+    def open(
+        path: str, name: str, dialect: Dialect, expected: Collection[str], like: Layout | None = None
+    ) -> "CsvSource":
+        """A file that starts with the header of `like` is laid out like it."""
         with open_text(path, name, dialect.encoding) as stream:
             wanted, filled, data = 2**16, 0, buffer(0)
             while True:  # until it holds enough rows to judge by
@@ -71,9 +74,11 @@ class CsvSource:
                 wanted = min(4 * wanted, MAX_ROW_BYTES + READ_BYTES)
             if not rows and filled > MAX_ROW_BYTES:
                 raise _too_long(stream.name, 0)
-            if not data[: min(filled, 4096)].all():
+            if np.count_nonzero(data[: min(filled, 4096)] == 0) > 4:
                 raise InputError(f"{stream.name} is not a table: it holds binary data. Save it as CSV or Parquet.")
-            layout = find_layout(stream.name, data, filled, filled < wanted, dialect, expected)
+            layout = like
+            if not (layout and layout.header and layout.opening == data[: min(layout.start, filled)].tobytes()):
+                layout = find_layout(stream.name, data, filled, filled < wanted, dialect, expected)
             size, text, space = size_of(path), filled, buffer(READ_BYTES)
             while (
                 stream.compression and stream.stored_position < min(size, READ_BYTES) and (more := stream.fill(space))
@@ -93,13 +98,14 @@ class CsvSource:
     def _pieces(self, stream: TextStream, span: Span) -> Iterator[Piece]:
         offset, line = (span.start, span.line) if span.start else (self.layout.start, self.layout.line)
         stream.skip_to(offset)
-        most_rows = int(np.clip(BLOCK_CELLS // len(self.columns), 8, 2**15))
+        most_rows = int(np.clip(BLOCK_CELLS // len(self.columns), 8, MOST_BLOCK_ROWS))
         read_bytes = READ_BYTES * (4 if len(self.columns) > 1000 else 2)  # several rows share a look at the bins
+        most_bytes = self.size + 1 if stream.seekable and not self.is_sample else MAX_ROW_BYTES
         rest, ended, stored = buffer(0)[:0], False, stream.stored_position
         while not ended:
             if len(rest) > MAX_ROW_BYTES + READ_BYTES:
                 raise _too_long(self.name, line)
-            wanted = min(max(read_bytes, len(rest)), MAX_ROW_BYTES + 2 * READ_BYTES - len(rest), self.size * 2000)
+            wanted = min(max(read_bytes, len(rest)), MAX_ROW_BYTES + 2 * READ_BYTES - len(rest), most_bytes)
             wanted = wanted if span.stop is None else min(wanted, span.stop - offset - len(rest) + 1)
             data = buffer(len(rest) + wanted)
             data[: len(rest)] = rest
@@ -137,7 +143,7 @@ class CsvSource:
         ]
         copied = replace(
             self, path=str(sample_path), encoding="utf-8", skip_bad_rows=True, is_sample=True,
-            layout=replace(self.layout, start=0, titles=0),
+            layout=replace(self.layout, opening=b"", titles=0),
         )  # fmt: skip
         return Scan(scanned, copied if sample else scanned, spans, rows, sampled, offset)
 

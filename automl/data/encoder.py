@@ -9,7 +9,9 @@ import numpy as np
 from snugfit.automl.data import dates
 from snugfit.automl.data.binning import MISSING, STRAY, Bins, encode_into, stored_bins
 from snugfit.automl.data.keys import KeyIndex
+from snugfit.automl.data.libsvm import PAIRS
 from snugfit.automl.data.numbers import WORD, marked
+from snugfit.automl.data.options import LONGEST_TEXT
 from snugfit.automl.data.source import Block
 from snugfit.automl.data.strings import Strings
 from snugfit.trainers.arrays import (
@@ -126,7 +128,7 @@ class Encoder:
             np.empty((len(features.part), rows), np.uint8),
             np.empty((np.count_nonzero(features.fine), rows), np.float32),
             np.empty((np.count_nonzero(features.keyed), rows), np.int32),
-            [block.strings(columns[column]) for column in self.texts.values()],
+            [self._clipped(block.strings(columns[column]), column) for column in self.texts.values()],
         )
         observed = Observed(np.zeros((len(features.part), 4)), {})
         values = block.numbers(columns[features.column[numbers]], features.style[numbers])
@@ -163,6 +165,10 @@ class Encoder:
             row = int(marked(cells, WORD).argmax())
             observed.strays[place] = f"{strings(column).text(row)[:40]!r} at {block.locate(row)}"
         return encoded, observed
+
+    def _clipped(self, text: Strings, column: int) -> Strings:
+        short = self.names[column] == PAIRS or text.lengths.max(initial=0) <= LONGEST_TEXT
+        return text if short else text.take(slice(None), LONGEST_TEXT)
 
     def _offset(self, values: F64x2, places: I32) -> F64x2:
         return np.asarray((values - self.bins.origin[places, None]).clip(-1e30, 1e30))

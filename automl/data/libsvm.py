@@ -78,7 +78,7 @@ class LibsvmSource:
 
     @staticmethod
     def over(text: CsvSource) -> "LibsvmSource":
-        return LibsvmSource(replace(text, layout=Layout("\0", ["line"], b"", 0, 0, 0, False, text.layout.row_bytes)))
+        return LibsvmSource(replace(text, layout=Layout("\0", ["line"], b"", b"", 0, 0, False, text.layout.row_bytes)))
 
     @property
     def name(self) -> str:

@@ -64,6 +64,8 @@ def _undress(data: U8, start: int, stop: int) -> tuple[int, int, float]:
             start, sign, signed = start + max(minus, 1), -1.0 if minus else 1.0, True
         else:
             start += _symbol_width(data, start, stop)
+    if not signed and stop - start > 1 and data[stop - 1] == 45:  # as some ledgers write it
+        stop, sign = stop - 1, -1.0
     for width in range(1, 4):
         if stop - width > start and _symbol_width(data, stop - width, stop) == width:
             stop -= width

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from snugfit.automl.data.array_source import NpySource
+from snugfit.automl.data.csv_layout import Layout
 from snugfit.automl.data.csv_source import CsvSource
 from snugfit.automl.data.files import open_binary, public_name
 from snugfit.automl.data.libsvm import LibsvmSource, is_libsvm
@@ -21,8 +22,14 @@ _ARROW_FORMS = {b"PAR1": "parquet", b"ARROW1": "file", b"\xff\xff\xff\xff": "str
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def open_source(path: str, dialect: Dialect, expected: Collection[str], scratch: Path) -> Source:
-    """`expected` names columns that the caller knows of. `scratch` is a folder that outlives the source."""
+def open_sources(paths: list[str], dialect: Dialect, expected: Collection[str], scratch: Path) -> list[Source]:
+    """`expected` names columns that the caller knows of. `scratch` is a folder that outlives the sources."""
+    first = _open(paths[0], dialect, expected, scratch, None)
+    like = first.layout if isinstance(first, CsvSource) and first.path == paths[0] else None
+    return [first, *(_open(path, dialect, {*expected, *first.columns[:100]}, scratch, like) for path in paths[1:])]
+
+
+def _open(path: str, dialect: Dialect, expected: Collection[str], scratch: Path, like: Layout | None) -> Source:
     with open_binary(path) as file:
         head = file.read(8)
     source: Source
@@ -39,7 +46,7 @@ def open_source(path: str, dialect: Dialect, expected: Collection[str], scratch:
         with open_text(path, path, dialect.encoding) as stream:
             opening = np.empty(2**16, np.uint8)
             sparse = not dialect.separator and is_libsvm(opening[: stream.fill(opening)][:4096].tobytes())
-        text = CsvSource.open(path, path, replace(dialect, separator="\0") if sparse else dialect, expected)
+        text = CsvSource.open(path, path, replace(dialect, separator="\0") if sparse else dialect, expected, like)
         source = LibsvmSource.over(text) if sparse else text
     if len(source.columns) > MAX_COLUMNS:
         raise InputError(f"{source.name} has {len(source.columns):,} columns; the limit is {MAX_COLUMNS:,}.")

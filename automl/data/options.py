@@ -8,6 +8,7 @@ from snugfit.automl.errors import InputError
 MAX_COLUMNS = 250_000
 MAX_CLASSES = 2000
 MAX_ROW_BYTES = 16 * 2**20
+LONGEST_TEXT = 2**16  # bytes of a text that are used
 
 Kind = Literal["number", "category", "date", "text", "ignored"]
 KindHint = Literal["number", "category", "date", "date-dmy", "date-mdy", "text", "ignored"]

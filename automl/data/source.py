@@ -10,6 +10,7 @@ from snugfit.automl.data.strings import Strings
 from snugfit.trainers.arrays import I32, U8, F64x2
 
 BLOCK_CELLS = 2**18  # about as many as a block holds, so that its numbers stay in cache
+MOST_BLOCK_ROWS = 2**15
 Progress = Callable[[float], None]  # told how many more bytes of the input are done
 
 
@@ -26,6 +27,9 @@ class Block(Protocol):
 
     def strings(self, column: int, exact: bool = False) -> Strings:
         """Trimmed, unless `exact`."""
+
+    def part(self, span: slice) -> "Block":
+        """Some of its rows. Skipped rows are counted in the first part."""
 
     def locate(self, row: int) -> str:
         """The file and line, for messages."""

@@ -80,12 +80,11 @@ class TextStream:
 
     def _convert(self, fresh: U8) -> int:
         """Returns how many of the fresh bytes stand as they are; the rest is left pending."""
-        if self._unchanged and fresh.max() < 128 and (self._offset > len(fresh) or fresh[:64].all()):
+        two_byte = self._offset == len(fresh) and np.count_nonzero(fresh[:64] == 0) > 2  # UTF-16 can look like ASCII
+        if self._unchanged and fresh.max() < 128 and not two_byte:
             return len(fresh)
         if self._decoder is None:
-            first = (
-                0 if self._offset == len(fresh) and not fresh[:64].all() else max(int((fresh > 127).argmax()) - 64, 0)
-            )
+            first = 0 if two_byte else max(int((fresh > 127).argmax()) - 64, 0)
             self.encoding = _detect(fresh[first : first + 2**14].tobytes())
             self._decoder = codecs.getincrementaldecoder(self.encoding)()
         try:

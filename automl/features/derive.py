@@ -47,9 +47,12 @@ def _add_texts(run: RunData, effort: Effort, catalogue: Catalogue, deadline: flo
         looks = in_order(lambda text: TextFitter(run, text, WORDS, min(budget / len(texts), 2e6)).gain, texts, threads)
         gains = dict(zip(texts, looks, strict=True))
         texts = sorted((text for text in texts if gains[text] > TEXT_Z), key=lambda text: -gains[text])
-    jobs += [(text, WORDS) for text in texts[:MOST_TEXTS]] + [
-        (text, CHARACTERS) for text in texts[:MOST_CHARACTER_TEXTS]
-    ]
+    spare = 4 * budget  # every row must also be scored, which no sample can shorten
+    for kind, most, weight in ((WORDS, MOST_TEXTS, 1), (CHARACTERS, MOST_CHARACTER_TEXTS, 24)):
+        for text in texts[:most]:
+            size = weight * sum(page.store.text_bytes(text) for page in run.dataset.pages)
+            if size <= spare:
+                jobs, spare = [*jobs, (text, kind)], spare - size
     jobs = jobs[: max(2, effort.model_bytes // (12 * MIB))]
 
     def fit(job: tuple[int, int]) -> TextFitter | None:

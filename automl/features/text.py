@@ -27,7 +27,7 @@ SHUFFLED = 32  # stretches whose rows are mixed
 WEIGHT_BYTES = 12 * 2**20  # with the bucket tables, this keeps all state under 25 MB
 # How many entries also go to the other trainers as they are, and the standard errors that they need.
 DENSE = {WORDS: (24, 5.0), PAIRS: (192, 0.0)}
-RATES = {WORDS: 1.0, CHARACTERS: 1.5, PAIRS: 0.5}
+RATES = {WORDS: 2.0, CHARACTERS: 2.0, PAIRS: 0.5}
 EPOCHS = 5
 
 

@@ -12,7 +12,6 @@ from snugfit.trainers.online import Sparse
 
 WORDS, CHARACTERS, PAIRS = range(3)  # words and pairs of words; 2 to 5 characters; LibSVM's index:value
 BUCKETS = 2**20
-LONGEST = 2**16  # bytes of a cell that are read
 _LOWER = np.array([ord(chr(code).lower()[0]) for code in range(0x800)], np.int32)  # Latin, Greek, Cyrillic, Armenian
 _IN_WORD = np.array([chr(code).isalnum() or chr(code) in "'_" or code >= 0x300 for code in range(0x800)], np.uint8)
 
@@ -36,7 +35,7 @@ def _next_character(data: U8, at: int) -> tuple[int, int]:
 def _character_grams(data: U8, offsets: I32, starts: I32, buckets: I32) -> int:
     count = 0
     for row in range(offsets.size - 1):
-        starts[row], at, stop = count, i64(offsets[row]), min(offsets[row + 1], offsets[row] + LONGEST)
+        starts[row], at, stop = count, i64(offsets[row]), offsets[row + 1]
         one, two, three, four = 32, 32, 32, 32  # hashes of the last one to four characters
         while at < stop + (stop > offsets[row]):
             code, at = _next_character(data, at) if at < stop else (32, at + 1)
@@ -56,7 +55,7 @@ def _word_grams(data: U8, offsets: I32, starts: I32, buckets: I32) -> int:
     """Ideographs, emoji and expressive marks are words of their own."""
     count = 0
     for row in range(offsets.size - 1):
-        starts[row], at, stop = count, i64(offsets[row]), min(offsets[row + 1], offsets[row] + LONGEST)
+        starts[row], at, stop = count, i64(offsets[row]), offsets[row + 1]
         word, before = 0, 0
         while at <= stop:
             code, following = _next_character(data, at) if at < stop else (32, at + 1)
@@ -80,7 +79,7 @@ def tokens(strings: Strings, kind: int) -> Sparse:
     if kind == PAIRS:
         pairs = parse_pairs(strings)
         return pairs._replace(features=pairs.features % np.int32(BUCKETS))
-    most = int(np.minimum(strings.lengths, LONGEST).sum()) + strings.rows
+    most = int(strings.offsets[-1]) + strings.rows
     starts, buckets = np.empty(strings.rows + 1, np.int32), np.empty(most * (2 if kind == WORDS else 4), np.int32)
     count = (_word_grams if kind == WORDS else _character_grams)(*strings, starts, buckets)
     return Sparse(starts, buckets[:count], np.empty(0, np.float32))

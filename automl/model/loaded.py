@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from snugfit.automl.data.files import expand
-from snugfit.automl.data.opening import open_source
+from snugfit.automl.data.opening import open_sources
 from snugfit.automl.data.options import Dialect
 from snugfit.automl.errors import InputError
 from snugfit.automl.metrics import Prediction
@@ -59,20 +59,18 @@ class LoadedModel:
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         """What `snugfit evaluate --json` prints."""
-        return evaluate(
-            self._model, self._tables(data, False), Reader(self._model.encoder, self.threads), lambda size: None
-        )
+        return evaluate(self._model, self._tables(data, False), Reader(self._model, self.threads), lambda size: None)
 
     def _tables(self, data: Any, every_row: bool) -> Iterator[Table]:
         if (paths := as_paths(data)) is None:
             yield memory_table(data, self._model.about["columns"])
             return
         with tempfile.TemporaryDirectory() as scratch:
-            for path in expand(paths):
-                yield Table.of(open_source(path, Dialect(), self.columns, Path(scratch)), every_row)
+            for source in open_sources(expand(paths), Dialect(), self.columns, Path(scratch)):
+                yield Table.of(source, every_row)
 
     def _predictions(self, data: Any) -> list[Prediction]:
-        model, reader = self._model, Reader(self._model.encoder, self.threads)
+        model, reader = self._model, Reader(self._model, self.threads)
         tables = self._tables(data, True)
         found = [
             part for table in tables for part, _ in reader.map(table, [], lambda batch: model.predict(batch.encoded))

@@ -10,9 +10,10 @@ from snugfit.automl.data.binning import MISSING, STRAY
 from snugfit.automl.data.decimals import COMMA, POINT
 from snugfit.automl.data.encoder import INSTANT, NUMBER, Encoded, Encoder, Observed
 from snugfit.automl.data.matching import Columns
-from snugfit.automl.data.source import Block, Chunk, Source, Span
+from snugfit.automl.data.source import BLOCK_CELLS, MOST_BLOCK_ROWS, Block, Chunk, Source, Span
 from snugfit.automl.data.tally import Tally
 from snugfit.automl.errors import InputError
+from snugfit.automl.model.model import Model
 from snugfit.trainers.arrays import I32, indices
 from snugfit.trainers.threads import in_order
 
@@ -54,19 +55,29 @@ def _restyle(encoder: Encoder, block: Block, columns: I32, observed: Observed) -
 
 @dataclass
 class Reader:
-    encoder: Encoder
+    model: Model
     threads: int
     decimal: str | None = None
 
     def __post_init__(self) -> None:
-        self.tally = Tally()
+        self.tally, self.encoder = Tally(), self.model.encoder
+
+    def _bounded(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """With many classes, a block's probabilities would outweigh the block."""
+        step = BLOCK_CELLS // max(len(self.model.target.classes), 1)
+        for chunk in chunks:
+            if step >= MOST_BLOCK_ROWS:
+                yield chunk
+            else:
+                starts = range(0, max((block := chunk.parse()).rows, 1), step)
+                yield from (Chunk.of(block.part(slice(at, at + step)), chunk.size / len(starts)) for at in starts)
 
     def map(self, table: Table, extra: list[str], work: Callable[[Batch], Result]) -> Iterator[tuple[Result, float]]:
         """`work`'s result for each block in order, with the block's share of the input's size."""
         names = Columns(table.columns, table.name)
         columns = names.find_all(self.encoder.names, ", which the model uses")
         others = indices([names.find(name) for name in extra])
-        chunks, encoder, mark = iter(table.chunks(np.append(columns, others))), self.encoder, None
+        chunks, encoder, mark = self._bounded(table.chunks(np.append(columns, others))), self.encoder, None
         if self.decimal:
             mark = COMMA if self.decimal == "," else POINT
             encoder = encoder.restyled(

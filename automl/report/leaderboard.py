@@ -1,8 +1,9 @@
 """A run's trials, the best first."""
 
-import math
 from typing import Any
 
+from snugfit.automl.events import by_score
+from snugfit.automl.metrics import METRICS
 from snugfit.automl.search.run_folder import RunFolder
 
 
@@ -10,11 +11,11 @@ def standings(run: str) -> dict[str, Any]:
     folder = RunFolder.existing(run)
     state = folder.state()
     summary = state.summary or {}
-    trials = sorted(folder.trials(), key=lambda t: t.loss if t.state == "completed" and t.losses else math.inf)
+    trials = by_score(folder.trials(), METRICS[state.metric].higher_is_better)
     return {
         "run": str(folder.path),
         "state": "finished" if summary else "unfinished",
-        "metric": summary.get("metric"),
+        "metric": state.metric,
         "score": summary.get("score", state.history[-1][1] if state.history else None),
         "seconds": state.spent,
         "members": summary.get("members", []),

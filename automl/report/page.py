@@ -3,6 +3,7 @@
 from importlib import resources
 from pathlib import Path
 
+from snugfit.automl.events import by_score
 from snugfit.automl.metrics import METRICS
 from snugfit.automl.phrases import key_settings, memory_use, number, remark
 from snugfit.automl.report.findings import Findings
@@ -21,7 +22,7 @@ def write_page(folder: RunFolder, findings: Findings, data_note: str, path: Path
 
     state, trials, metric = folder.state(), folder.trials(), METRICS[findings.evaluation["metric"]].title
     weights = {member["trial"]: member["weight"] for member in (state.summary or {}).get("members", [])}
-    ranked = sorted(trials, key=lambda t: (t.number not in weights, not (t.state == "completed" and t.losses), t.loss))
+    ranked = sorted(by_score(trials, METRICS[state.metric].higher_is_better), key=lambda t: t.number not in weights)
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )

@@ -10,7 +10,7 @@ from snugfit.automl.units import MIB, format_size
 FLOOR = 256 * MIB  # compiling the kernels needs this much, and so does a small job
 # Fixed allowances, above what was measured, so that plans do not depend on a reading of the moment.
 PARENT = 76 * MIB  # Python, numpy, pydantic, Rich and Optuna
-IDLE_WORKER = 92 * MIB  # Python, numpy and llvmlite
+IDLE_WORKER = 100 * MIB  # Python, numpy, llvmlite and the kernels
 ARROW = 44 * MIB  # more, in a worker that reads or writes through pyarrow
 SLACK = 10 * MIB  # code that is paged in later, which no limit on data covers
 

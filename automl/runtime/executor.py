@@ -1,5 +1,6 @@
 """The small interface behind which jobs run, here or on a cluster."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -7,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from snugfit.automl.errors import BudgetError, SnugfitError
 from snugfit.automl.events import Listener
-from snugfit.automl.runtime.budget import Budget
+from snugfit.automl.runtime.budget import IDLE_WORKER, Budget
 from snugfit.automl.runtime.job import Outcome, OutOfMemory, WorkerLost
 from snugfit.automl.runtime.kernels import compile_missing
 from snugfit.automl.runtime.worker import Worker
@@ -74,6 +75,13 @@ class LocalExecutor:
     def close(self) -> None:
         self._worker.stop(for_good=True)
         self._caller.shutdown(cancel_futures=True)
+
+
+def shed_leftovers(executor: Executor, held: int = 0) -> None:
+    """Plans assume an idle worker. One that keeps more, such as pyarrow after reading, is replaced."""
+    with contextlib.suppress(WorkerLost):
+        if executor.submit(int).result().idle > IDLE_WORKER + held:
+            executor.refresh()
 
 
 def run_all(

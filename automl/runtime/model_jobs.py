@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from snugfit.automl.data.encoder import Encoded
-from snugfit.automl.data.opening import open_source
+from snugfit.automl.data.opening import open_sources
 from snugfit.automl.data.options import Dialect
 from snugfit.automl.data.source import Source
 from snugfit.automl.data.tally import skipped_note
@@ -37,21 +37,17 @@ def _model(path: Path, modified: int) -> Model:
     return load_model(path)
 
 
-def open_sources(request: Request, model: Model) -> list[Source]:
-    expected = [*model.encoder.names, model.label.name]
-    return [open_source(path, request.dialect, expected, request.scratch) for path in request.paths]
+def sources_of(request: Request, model: Model) -> list[Source]:
+    return open_sources(request.paths, request.dialect, [*model.encoder.names, model.label.name], request.scratch)
 
 
 def _open(request: Request, every_row: bool) -> tuple[Model, list[Table], Reader]:
     status = request.model.stat()
     model = _model(request.model, status.st_mtime_ns)
-    sources = open_sources(request, model)
-    threads = reading_threads(len(sources[0].columns), status.st_size + 16 * MIB)
-    return (
-        model,
-        [Table.of(source, every_row) for source in sources],
-        Reader(model.encoder, threads, request.dialect.decimal),
-    )
+    sources = sources_of(request, model)
+    held = status.st_size + 5 * MIB * len(model.encoder.texts) + 16 * MIB
+    threads = min(reading_threads(len(sources[0].columns), held), context.threads_for(32 * MIB, held))
+    return (model, [Table.of(source, every_row) for source in sources], Reader(model, threads, request.dialect.decimal))
 
 
 def load_writer(name: str) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from snugfit.automl.data import dataset, files, shard
 from snugfit.automl.data.describe import describe
-from snugfit.automl.data.opening import open_source
 from snugfit.automl.data.options import ReadOptions
 from snugfit.automl.data.sample import Sample
 from snugfit.automl.data.schema import Schema, infer_schema
@@ -33,6 +32,11 @@ def reading_threads(columns: int, reserved: int = 0) -> int:
     return context.threads_for(10 * MIB if columns <= 1000 else 24 * MIB, reserved + 16 * MIB + 500 * columns)
 
 
+def _threads_for_sizes(sizes: list[float], columns: int, reserved: int = 0) -> int:
+    """On tiny files, threads would only wait for each other's turn in Python."""
+    return 1 if sum(sizes) < 2**16 * len(sizes) else reading_threads(columns, reserved)
+
+
 def list_files(patterns: list[str]) -> tuple[list[str], int]:
     """The paths, and their size in all."""
     paths = files.expand(patterns)
@@ -50,16 +54,6 @@ def find_files(patterns: list[str]) -> Files:
     return Files(paths, [identity(path) for path in paths], size)
 
 
-def open_sources(paths: list[str], options: ReadOptions, scratch: Path) -> list[Source]:
-    expected = [options.label] if options.label else []
-    sources = [open_source(paths[0], options.dialect, expected, scratch)]
-    for path in paths[1:]:
-        sources.append(open_source(path, options.dialect, sources[0].columns, scratch))
-        if sources[-1].columns == sources[0].columns:
-            sources[-1].columns[:] = sources[0].columns  # one copy of the names, however many files
-    return sources
-
-
 def parsing_rate(source: Source) -> float:
     """Stored bytes a second that all threads could turn into numbers, at best."""
     columns, size, seconds = np.arange(len(source.columns), dtype=np.int32), 0.0, 1e-9
@@ -70,8 +64,12 @@ def parsing_rate(source: Source) -> float:
     return context.threads * size / seconds
 
 
-def scan(source: Source, share: float, seed: int, span_size: int, sample_path: Path) -> Scan:
-    return source.scan(share, seed, span_size, sample_path, context.progress)
+def scan(sources: list[tuple[int, Source]], share: float, span_size: int, scratch: Path) -> list[Scan]:
+    def one(number: int, source: Source) -> Scan:
+        return source.scan(share, number, span_size, scratch / f"sample-{number}", context.progress)
+
+    threads = _threads_for_sizes([source.size for _, source in sources], len(sources[0][1].columns))
+    return list(in_order(lambda numbered: one(*numbered), sources, threads))
 
 
 def _infer(scans: list[Scan], options: ReadOptions, every_column: bool) -> Schema:
@@ -106,7 +104,8 @@ def write_shard(folder: Path, number: int, spans: list[tuple[Source, Span]]) -> 
         context.progress(sum(span.size for _, span in spans))
     else:
         block = max(shard.BLOCK_BYTES, shard.LEAST_ROWS * shard.row_bytes(schema))
-        shard.write_shard(path, schema, spans, reading_threads(len(schema.names), block), context.progress)
+        threads = _threads_for_sizes([span.size for _, span in spans], len(schema.names), block)
+        shard.write_shard(path, schema, spans, threads, context.progress)
 
 
 def finish(folder: Path, shards: int, training_shards: int) -> None:

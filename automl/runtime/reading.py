@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from snugfit.automl.data import caches, dataset
 from snugfit.automl.data.files import is_remote, public_name
+from snugfit.automl.data.opening import open_sources
 from snugfit.automl.data.options import ReadOptions
 from snugfit.automl.data.sample import sample_share
 from snugfit.automl.data.source import Scan, Source, Span
@@ -117,7 +118,8 @@ class Reading:
 
     def scan(self, paths: list[str], sampled: int | None = None) -> list[Scan]:
         """Only the first `sampled` files decide the schema."""
-        sources = run_one(self.executor, "Reading", read_jobs.open_sources, paths, self.options, self.scratch)
+        expected = [self.options.label] if self.options.label else []
+        sources = run_one(self.executor, "Reading", open_sources, paths, self.options.dialect, expected, self.scratch)
         size, own = sum(source.size for source in sources), sources[:sampled]
         share = sample_share(sum(s.estimated_rows for s in own), len(sources[0].columns), sum(s.size for s in own))
         parsing = 0.0
@@ -128,8 +130,12 @@ class Reading:
                 / max(run_one(self.executor, "Reading", read_jobs.parsing_rate, sources[0]), 1)
             )
         meter = Meter("Scanning", size, self.listener, self.deadline, parsing)
-        jobs = [(s, share, n, _shard_size(size), self.scratch / f"sample-{n}") for n, s in enumerate(sources)]
-        return run_all(self.executor, "Reading", read_jobs.scan, jobs, meter, meter.check)
+        numbered, step = list(enumerate(sources)), max(1, len(sources) // (2 * self.executor.slots))
+        jobs = [
+            (numbered[at : at + step], share, _shard_size(size), self.scratch) for at in range(0, len(sources), step)
+        ]
+        parts = run_all(self.executor, "Reading", read_jobs.scan, jobs, meter, meter.check)
+        return [scan for part in parts for scan in part]
 
     @contextlib.contextmanager
     def cached(

@@ -38,7 +38,8 @@ class _Channel:
             self._file.flush()
 
     def progress(self, amount: float, flush: bool = False) -> None:
-        self._amount += amount
+        with self._lock:
+            self._amount += amount
         if self._amount and (flush or time.monotonic() - self._sent > PROGRESS_SECONDS):
             amount, self._amount, self._sent = self._amount, 0.0, time.monotonic()
             self.send("progress", amount)

@@ -12,7 +12,7 @@ from snugfit.automl.events import Listener, Note, Stage, Trial
 from snugfit.automl.features.derive import Effort, derive
 from snugfit.automl.features.rows import DERIVED_INDEX, RunData
 from snugfit.automl.metrics import METRICS
-from snugfit.automl.runtime.executor import Executor, run_one
+from snugfit.automl.runtime.executor import Executor, run_one, shed_leftovers
 from snugfit.automl.runtime.governor import Decision, govern
 from snugfit.automl.runtime.job import Outcome, OutOfMemory, WorkerLost
 from snugfit.automl.search.champion import Champion, Clock
@@ -107,13 +107,14 @@ class Search:
         )
         try:
             self.planner.shapes[True] = (
-                self.executor.submit(derive_features, self.run, effort, seconds=self.clock.left).result().result
+                self.executor.submit(derive_features, self.run, effort, seconds=0.7 * self.clock.left).result().result
             )
         except (OutOfMemory, WorkerLost) as error:
             self.listener(Note(f"Derived features are left out: {str(error) or 'they need more memory'}."))
             self.planner.shapes[True] = run_one(
                 self.executor, "Features", derive_features, self.run, replace(effort, kinds=(), limit=0)
             )
+        shed_leftovers(self.executor, self.setup.held_bytes)
         self.champion.room -= sum(path.stat().st_size for path in self.run.work.glob("recipe-*.zip"))
 
     def _may_start(self) -> bool:

@@ -72,10 +72,10 @@ class Planner:
         return replace(proposal, row_share=self._share(rows))
 
     def _share(self, rows: float) -> float:
-        """A sample keeps a few dozen rows of the second commonest class, or it teaches nothing."""
+        """A sample keeps a few dozen rows outside the commonest class, or it teaches nothing."""
         shape = self.shapes[False]
-        second = sorted(shape.objective.shares)[-2] if shape.objective.shares else 1
-        share = max(rows, min(50 / second, 20 * rows)) / shape.rows
+        others = 1 - max(shape.objective.shares, default=0)
+        share = max(rows, min(50 / others, 20 * rows)) / shape.rows
         return 1.0 if share > 0.7 else share
 
     def _next_of(self, trainer: str, row_share: float) -> Proposal:

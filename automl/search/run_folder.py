@@ -41,6 +41,7 @@ class RunState:
     spent: float = 0.0
     cache_key: str = ""
     cap: int = 0
+    metric: str = ""
     history: list[list[float]] = field(default_factory=list)  # seconds and score, each time the model improved
     summary: dict[str, Any] | None = None
     format: int = FORMAT

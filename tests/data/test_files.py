@@ -43,6 +43,7 @@ FORMS = {
     "trailing separators": joined(HEADER, *(line + "," for line in LINES)),
     "stated separator": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
     "titles": joined("Sales report", "Exported:,2024-01-02,,,,,", "", HEADER, *LINES),
+    "units": joined(HEADER, ",kg,m2,,,,", *LINES),
     "blank rows": joined(HEADER, "", *LINES[:9], ",,,,,,", *LINES[9:], ",,,,,,", ""),
     "footnotes": joined(HEADER, *LINES, "", "Source: a survey, 2024", "* provisional,,,,,,"),
     "totals": joined(HEADER, *LINES, "Total,12,99999,,,,"),

@@ -85,6 +85,7 @@ def test_fifteen_digits_are_exact(digits, places):
         ("£7", POINT, 7),
         ("45%", POINT, 45),
         ("(12.5)", POINT, -12.5),
+        ("12.5-", POINT, -12.5),
         ("\u22124", POINT, -4),
         (".5", POINT, 0.5),
         ("\xa07 ", POINT, 7),
