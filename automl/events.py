@@ -29,6 +29,7 @@ class Trial:
     steps: int | None = None  # that validation chose
     hurried: bool = False
     model_bytes: int = 0
+    row_seconds: float = 0.0  # that its models take to predict one row
     worker: str = ""
 
     @property

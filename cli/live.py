@@ -111,8 +111,6 @@ class LiveView:
             best = by_score((trial for trial in trials if trial.state == "completed"), higher)
             room = max(3, min(self.console.height - gauges.row_count - 9, 25))
             shown = (running + best[: max(room - len(running) - len(stopped), 1)] + stopped)[:room]
-            parts += [
-                "",
-                trial_table(shown, self._bests[-1].weights if self._bests else {}, time.monotonic() - self._origin),
-            ]
+            weights = self._bests[-1].weights if self._bests else {}
+            parts += ["", trial_table(shown, weights, time.monotonic() - self._origin, self.console.width < 100)]
         return Group(*parts)

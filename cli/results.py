@@ -49,11 +49,11 @@ def _facts(rows: Iterable[tuple[str, Any]]) -> Table:
     return grid
 
 
-def trial_table(trials: list[Trial], weights: dict[int, float], now: float = 0) -> Table:
+def trial_table(trials: list[Trial], weights: dict[int, float], now: float = 0, narrow: bool = False) -> Table:
     table = _table(">#,Trainer,Settings,>Score,>Time,>Plan/used,>Weight,Governor")
     table.padding = (0, 0, 0, 0)
     table.columns[1].no_wrap = table.columns[2].no_wrap = True
-    table.columns[2].max_width = 23 if Console(stderr=True).width < 100 and sys.stderr.isatty() else None
+    table.columns[2].max_width = 23 if narrow else None
     for trial in trials:
         running = trial.state == "running"
         cells = (
@@ -186,7 +186,8 @@ def explained(result: Result) -> None:
 def leaderboard(runs: list[Result]) -> None:
     for run in runs:
         weights = {member["trial"]: member["weight"] for member in run["members"]}
-        _print(Text(literal(run["run"]), "bold"), trial_table([Trial(**trial) for trial in run["trials"]], weights), "")
+        trials, narrow = [Trial(**trial) for trial in run["trials"]], sys.stdout.isatty() and Console().width < 100
+        _print(Text(literal(run["run"]), "bold"), trial_table(trials, weights, narrow=narrow), "")
     rows = (
         (r["run"], r["metric"] or "-", number(r["score"]), len(r["trials"]), format_duration(r["seconds"]), r["state"])
         for r in runs

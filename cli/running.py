@@ -32,6 +32,8 @@ def explained(stopped: Callable[[], str] = lambda: "Stopped.") -> Iterator[None]
         raise _fail(f"Error: {error}", error.exit_code) from None
     except KeyboardInterrupt as interrupt:
         raise _fail(stopped(), 143 if isinstance(interrupt, Terminated) else 130) from None
+    except MemoryError:
+        raise _fail("Error: the machine is out of memory. Free some, or lower --max-mem.", 3) from None
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(0) from None

@@ -15,6 +15,9 @@ from snugfit.trainers.threads import in_order
 from snugfit.trainers.tree.deep import LEAF, DeepTrees, Rules, Sample, Scratch, add_deep, grow_deep
 from snugfit.trainers.tree.histogram import LOOKAHEAD
 
+LEAST_TREES = 20
+BYTES_A_ROW = 16  # of a typical fully grown tree
+
 
 @dataclass(frozen=True)
 class ForestSettings:
@@ -24,7 +27,12 @@ class ForestSettings:
     min_leaf_rows: int = setting(1, "The fewest rows in a leaf.", 1)
     max_depth: int = setting(64, "The deepest that a tree grows.", 1, 255)
     resident_rows: int | None = setting(None, "Grow each tree on a subset of at most this many rows.", 100)
-    model_mib: float = setting(8.0, "Stop when the trees of one fit take this much.", 0.01)
+    model_mib: float = setting(8.0, "The most that one fit's trees take; leaves grow so that about 20 trees fit.", 0.01)
+
+    def leaf_rows(self, shape: Shape) -> int:
+        """A few fully grown trees would fill the model, and be no forest."""
+        fewest = BYTES_A_ROW * row_capacity(shape, self.resident_rows) * min(self.trees, LEAST_TREES)
+        return max(self.min_leaf_rows, int(fewest / (self.model_mib * MIB)))
 
     def tries(self, shape: Shape) -> int:
         return max(1, round(shape.columns * self.column_share if self.column_share else shape.columns**0.5))
@@ -32,12 +40,16 @@ class ForestSettings:
     def tree_size(self, shape: Shape) -> tuple[int, int]:
         """The most nodes and entries of one tree."""
         rows = row_capacity(shape, self.resident_rows)
-        leaves = min(rows // self.min_leaf_rows, 2**self.max_depth) + 1
+        leaves = min(rows // self.leaf_rows(shape), 2**self.max_depth) + 1
         return 2 * leaves, min(rows, leaves * shape.outputs) + 1
 
     def tree_bytes(self, shape: Shape) -> int:
         nodes, entries = self.tree_size(shape)
         return 12 * nodes + 8 * entries
+
+    def trees_that_fit(self, shape: Shape) -> float:
+        """Trees are typically a third of their largest size."""
+        return 1 + 3 * self.model_mib * MIB / self.tree_bytes(shape)
 
 
 @dataclass
@@ -80,14 +92,14 @@ class Forest:
 
     def cost(self, shape: Shape, settings: ForestSettings) -> float:
         rows = row_capacity(shape, settings.resident_rows)
-        trees = min(settings.trees, 1 + 3 * settings.model_mib * MIB / settings.tree_bytes(shape))
-        tree = rows * np.log2(rows / settings.min_leaf_rows + 2) * (3.5 * settings.tries(shape) + 10)
+        trees = min(settings.trees, settings.trees_that_fit(shape))
+        tree = rows * np.log2(rows / settings.leaf_rows(shape) + 2) * (3.5 * settings.tries(shape) + 10)
         windows = min(trees, window_count(shape.rows, rows))
         return float(1e-9 * (trees * (tree + 100 * shape.valid_rows) + windows * shape.rows * (shape.columns / 2 + 10)))
 
     def hasten(self, shape: Shape, settings: ForestSettings, factor: float) -> ForestSettings:
-        trees = max(min(settings.trees, 20), int(settings.trees / factor))
-        return replace(settings, trees=trees, model_mib=settings.model_mib * trees / settings.trees)
+        trees = max(min(settings.trees, LEAST_TREES), int(min(settings.trees, settings.trees_that_fit(shape)) / factor))
+        return replace(settings, trees=trees)
 
     def fit(self, rows: Rows, settings: ForestSettings, allowance: Allowance) -> Fit:
         (trees, hurried), objective = self._grow(rows, settings, allowance), rows.shape.objective
@@ -102,7 +114,7 @@ class Forest:
         sample = Sample(buffers["codes"], shape.categorical, buffers["output"], buffers["amount"], buffers["weight"])
         idle = [Scratch(*parts) for parts in zip(*(buffers[f"own_{name}"] for name in Scratch._fields), strict=True)]
         rules = Rules(
-            settings.tries(shape), settings.min_leaf_rows, settings.max_depth, not settings.extra, settings.extra
+            settings.tries(shape), settings.leaf_rows(shape), settings.max_depth, not settings.extra, settings.extra
         )
         windows = min(window_count(shape.rows, capacity), settings.trees)
         trees: list[DeepTrees] = []

@@ -29,7 +29,7 @@ from snugfit.automl.search.validation import Setup, Wishes, set_up
 from snugfit.automl.units import MIB, format_duration
 
 UNTIMED_CORE_SECONDS = 240.0  # what folds and features are scaled to when there is no deadline
-TEST_BYTES_A_SECOND = 10 * MIB
+TEST_BYTES_A_SECOND = 25 * MIB  # to read new rows, measured by the size that they would have in the cache
 
 
 def _default_seconds(size: int) -> float:
@@ -112,7 +112,9 @@ def _run(command: _Command, folder: RunFolder, state: RunState, setup: Setup) ->
     folder.save(state)
     search = Search(config, folder, state, setup, executor, clock, listener)
     looking = min(0.02 * clock.seconds, 5.0) if setup.run.splits.folds else 0
-    search.champion.other_seconds = looking + (0.7 + tests.size / TEST_BYTES_A_SECOND) * bool(tests.paths)
+    test_share = tests.size / max(command.data.size, 1)
+    reading = 0.5 + test_share * folder_size(command.data.folder) / TEST_BYTES_A_SECOND if tests.paths else 0
+    search.champion.other_seconds, search.champion.test_rows = looking + reading, test_share * setup.shape.rows
     notes, top = list(setup.notes), []
     if looking and clock.left > 3:
         notes += (leaks := run_one(executor, "Checking the columns", leak_notes, setup.run))
@@ -127,7 +129,11 @@ def _run(command: _Command, folder: RunFolder, state: RunState, setup: Setup) ->
     if tests.paths:
         listener(Stage("Scoring the test rows"))
         request = model_jobs.Request(folder.model, tests.paths, config.read_options().dialect, command.session.scratch)
-        extra["test"] = run_one(executor, "Scoring the test rows", model_jobs.evaluate, request)
+        try:
+            extra["test"] = executor.submit(model_jobs.evaluate, request, seconds=clock.left + 0.4).result().result
+        except (OutOfMemory, WorkerLost) as error:
+            notes.append(f"The test rows are not scored: {str(error) or 'memory ran out'}. Use `snugfit evaluate`.")
+            listener(Note(notes[-1]))
     if looking and clock.left > 0:
         with contextlib.suppress(OutOfMemory, WorkerLost):  # the model matters more than a look at it
             seconds = min(looking, clock.left)
@@ -146,9 +152,10 @@ def _run(command: _Command, folder: RunFolder, state: RunState, setup: Setup) ->
 
 def train(config: Config, folder: RunFolder, caller: Caller) -> dict[str, Any]:
     state = RunState(config.time, config.trials)
-    with _command(config, caller, state) as command, folder.locked():
-        # Everything that can refuse the input comes before an old run is removed.
+    with _command(config, caller, state) as command, contextlib.ExitStack() as stack:
+        # Everything that can refuse the input comes before a folder is made or an old run is removed.
         setup = command.set_up(command.session.scratch, state)
+        stack.enter_context(folder.locked())
         command.session.executor.require_visible(str(folder.path.absolute()))
         folder.clear()
         folder.tidy()

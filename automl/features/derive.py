@@ -80,7 +80,8 @@ def derive(run: RunData, effort: Effort) -> DerivedIndex:
     _add_texts(run, effort, catalogue, deadline)
     pages = [page for page in run.dataset.pages if page.start < run.splits.trainable]
     outputs, width = run.target.objective.outputs, min(run.dataset.schema.encoder.total, PROBED_COLUMNS)
-    rows = int(min(effort.seconds * 25_000, 150_000, effort.room / (400 + 4 * width + 30 * outputs)))
+    rows = int(min(effort.seconds * 25_000 / max(outputs / 32, 1), 150_000))
+    rows = min(rows, effort.room // (400 + 4 * width + 30 * outputs))
     if (
         {"statistics", "arithmetic"} & set(effort.kinds)
         and min(run.splits.trainable, rows) >= 200

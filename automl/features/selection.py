@@ -11,7 +11,7 @@ import numpy as np
 from snugfit.automl.data.binning import fit_bins, to_codes
 from snugfit.automl.data.encoder import NUMBER
 from snugfit.automl.features.arithmetic import OPERATIONS, Arithmetic, combine, true_values
-from snugfit.automl.features.association import Association, associate, associate_keys, few_directions
+from snugfit.automl.features.association import Association, associate, associate_keys, few_directions, label_directions
 from snugfit.automl.features.rows import RunData
 from snugfit.automl.features.sample import RowSample
 from snugfit.automl.features.statistics import Atom, atom_keys, cross
@@ -129,6 +129,14 @@ def choose_arithmetic(run: RunData, sample: RowSample, found: Probe, threads: in
 
     terms = [(operation, *pair) for pair in itertools.combinations(numbers, 2) for operation in range(len(OPERATIONS))]
     chosen = _greedy(terms, judge, lambda term: (), residuals, TERM_Z, MOST_TERMS, threads)
+    labels = label_directions(sample.gather(lambda page: run.labels(page)[0]), run.target.objective)
+
+    def straightness(term: tuple[int, int, int]) -> float:
+        made = np.nan_to_num(column(term)[0], posinf=0, neginf=0)
+        return float(np.square(labels @ made).sum() / (made.var() + 1e-30))
+
+    # Trees cannot tell a ratio from its inverse, but the other trainers can.
+    chosen = [max(t, (t[0], t[2], t[1]), key=straightness) if OPERATIONS[t[0]] is np.divide else t for t in chosen]
     step = len(sample) // 30_000 + 1
     return (
         Arithmetic(indices(chosen), fit_bins(np.concatenate([column(t)[:, ::step] for t in chosen]))[0])

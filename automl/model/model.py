@@ -139,7 +139,8 @@ def _assemble(header: dict[str, Any], groups: dict[str, Arrays]) -> Model:
         np.isin(recipe.features, encoder.features.number).all() and recipe.texts <= encoder.texts.keys()
         for recipe in recipes.values()
     )
-    if not complete or target.task not in METRICS[target.metric].tasks or len(target.shares) != len(target.classes):
+    classes_fit = len(target.shares) == len(target.classes) and repr(target.positive) in ("0", "1")
+    if not complete or not classes_fit or target.task not in METRICS[target.metric].tasks:
         raise ValueError("its parts do not fit together")
     with np.errstate(all="ignore"):
         target.predict(model._baseline)  # fails on numbers that are none

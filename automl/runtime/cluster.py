@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import distributed
 import psutil
+from distributed.utils import silence_logging_cmgr
 
 from snugfit.automl.errors import InputError, SnugfitError
 from snugfit.automl.events import Event, Listener, Memory, Stage
@@ -101,8 +102,9 @@ class ClusterExecutor:
         self._starts: dict[str, Callable[[str], None]] = {}
         self._callers, self.peak, self.compile_seconds = ThreadPoolExecutor(MOST_CALLS), 0, 0.0
         self._busy: dict[str, str] = {}
-        for name in ("distributed", "tornado"):  # they log a traceback for what is reported here in a sentence
-            logging.getLogger(name).setLevel(logging.CRITICAL)
+        # They log a traceback for what is reported here in a sentence.
+        self._stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
+        logging.getLogger("tornado").setLevel(logging.CRITICAL)
         try:
             listener(Stage("Connecting to the cluster"))
             self._client = self._connect(address, threads)

@@ -15,6 +15,7 @@ BEST_OVERALL, BEST_OF_TRAINER = 18, 3  # trials kept as candidates; one that dro
 UPKEEP = 0.06  # the share of the time that blending and saving may take
 GAIN = 0.999  # a loss counts as better below this share of the last
 REFIT_SHARE = 0.2  # of the budget, unless the data is ordered
+MOST_ENDING_SHARE = 0.4
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Champion:
     last_gain: int = 0  # trials by then
     saving_seconds: float = 0.1
     other_seconds: float = 0.0  # that the end of the run needs besides
+    test_rows: float = 0.0  # that the final model must score
     _upkeep: float = 0.0
     _forgotten: set[int] = field(default_factory=set)
     _blended: list[int] = field(default_factory=list)
@@ -117,11 +119,11 @@ class Champion:
     def closing_seconds(self, trials: list[Trial], ordered: bool) -> float:
         if math.isinf(self.clock.seconds):
             return 0
-        return (
-            1.5 * self.saving_seconds
-            + self.other_seconds
-            + 1.2 * sum(t.seconds + 0.1 for t in self.to_refit(trials, ordered))
-        )
+        refitting = sum(trial.seconds + 0.1 for trial in self.to_refit(trials, ordered))
+        testing = self.test_rows * sum(trial.row_seconds for trial in trials if trial.number in self.blend.weights)
+        # Test rows that would take most of the time are given up, rather than the search.
+        ending = min(self.other_seconds + 1.2 * testing, MOST_ENDING_SHARE * self.clock.seconds)
+        return 1.5 * self.saving_seconds + 1.2 * refitting + ending
 
     def adopt_refits(self, trials: list[Trial], stand_ins: dict[int, int]) -> None:
         if stand_ins:

@@ -47,6 +47,7 @@ class TrialResult:
     hurried: bool = False
     pruned: bool = False
     model_bytes: int = 0
+    row_seconds: float = 0.0
 
 
 def trial_path(work: Path, number: int, part: str) -> Path:
@@ -124,6 +125,7 @@ def run_trial(run: RunData, job: TrialJob) -> TrialResult:
             size = sum(array.nbytes + 400 for array in arrays.values())
             return _valid_margins(rows, predictor, job.threads) if valid else None, size
 
+        finishing = time.monotonic()
         for split, (predicted, size) in zip(
             job.splits, in_order(finish, range(len(curves)), job.parallel), strict=True
         ):
@@ -131,6 +133,7 @@ def run_trial(run: RunData, job: TrialJob) -> TrialResult:
             if valid and predicted is not None:
                 margins[:, valid.fold == split] += predicted / job.splits.count(split)
     if valid:
+        result.row_seconds = (time.monotonic() - finishing) / len(valid.fold) * run.splits.folds
         _score(run, job, valid, margins, result)
         result.steps = int(np.median(steps))
     return result

@@ -236,7 +236,7 @@ class Search:
             result.hurried,
         )
         trial.measured_mib, trial.worker = round((outcome.peak - outcome.idle) / MIB, 1), outcome.worker
-        trial.model_bytes = result.model_bytes
+        trial.model_bytes, trial.row_seconds = result.model_bytes, result.row_seconds
         if trial.model_bytes > self.champion.room:
             trial.state, trial.reason = "failed", "its model is larger than the cap or --max-model-size allows"
 

@@ -70,7 +70,7 @@ def test_a_file_that_changes_while_it_is_read_is_refused(data, cache, tmp_path):
 def test_a_full_disk(data, cache, tmp_path):
     environment = with_patch(tmp_path, DURING_READING.format("raise OSError(28, 'No space left on device')"))
     assert "disk is full" in prepare(data, env=environment, code=3).err
-    assert prepare(data).json["rows"] == 60_000
+    assert prepare(data).json["rows"] == 80_000
 
 
 def test_two_runs_at_once_share_one_cache(data, cache, tmp_path):
