@@ -171,6 +171,9 @@ def resume(folder: RunFolder, options: dict[str, Any], caller: Caller) -> dict[s
     with folder.locked():
         state, given = folder.state(), {key: options.pop(key, None) for key in ("time", "trials")}
         config = load_config(folder.path / CONFIG, options | given)
+        if config.cluster and not options.get("cluster"):  # addresses seldom outlive a command
+            caller.listener(Note("This run began on a cluster. Without --cluster it goes on here."))
+            config = config.model_copy(update={"cluster": None})
         if any(value is not None for value in given.values()):
             done = sum(trial.state != "skipped" and trial.origin != "refit" for trial in folder.trials())
             state.seconds = None if given["time"] is None else state.spent + (config.time or 0)

@@ -176,7 +176,7 @@ class ClusterExecutor:
                 return question()
         except (OSError, concurrent.futures.CancelledError):
             pass
-        raise SnugfitError("The Dask scheduler was lost. Start it again, and go on with `snugfit resume`.")
+        raise SnugfitError("The Dask scheduler was lost. Go on with `snugfit resume`, with or without --cluster.")
 
     def _heard(self, event: tuple[float, list[Any]]) -> None:
         worker, kind, value = event[1]
