@@ -7,7 +7,7 @@ subtraction works on those too, and the split search needs no pass of its own to
 
 from snugfit.trainers.arrays import BINS, I32, I64, U8, U8x2, i32, i64
 from snugfit.trainers.jit import helper, inline, kernel
-from snugfit.trainers.jit.primitives import prefetch
+from snugfit.trainers.jit.primitives import load_word, prefetch
 
 TILE = 16  # columns whose codes lie side by side, so that their histograms stay in the first cache
 STRIDE = BINS + 8  # keeps equal bins of different columns out of one cache set
@@ -42,8 +42,8 @@ def accumulate(tile: U8, rows: I32, pairs: I64, start: int, stop: int, quads: in
         base, pair = i64(rows[k]) * TILE, pairs[k]
         for quad in range(TILE // 4):
             if quads >> quad & 1:
-                a, b = tile[base + 4 * quad], tile[base + 4 * quad + 1]
-                c, d = tile[base + 4 * quad + 2], tile[base + 4 * quad + 3]
+                word = i64(load_word(tile, base + 8 * (quad >> 1))) >> 32 * (quad & 1)
+                a, b, c, d = word & 255, word >> 8 & 255, word >> 16 & 255, word >> 24 & 255
                 counts[4 * quad * STRIDE + a] += pair
                 counts[(4 * quad + 1) * STRIDE + b] += pair
                 counts[(4 * quad + 2) * STRIDE + c] += pair
