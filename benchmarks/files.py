@@ -57,6 +57,7 @@ def peer_train(route, args):
             "objective": "binary" if classes == 2 else "multiclass",
             "num_class": 1 if classes == 2 else classes,
             "num_leaves": 63,
+            "histogram_pool_size": 6000,  # MB; at 100,000 columns its histograms would take 25 GB
             "verbose": -1,
         }
         data = lightgbm.Dataset(*load(args.train, args.rows), params=settings).construct()

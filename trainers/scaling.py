@@ -7,13 +7,15 @@ from snugfit.trainers.jit import kernel
 
 CENTRE, FACTOR, LOW, HIGH, SOFTNESS = range(5)
 SAMPLE = 4096
+CELLS = 2**15  # at a time, since each takes 30 bytes meanwhile
 
 
 def fit_scaling(values: F32x2, squash: bool) -> F32x2:
     """For each column of [columns, rows]. With `squash`, outliers are pressed smoothly to within 3."""
     scaling = np.zeros((len(values), 5), np.float32)
-    for first in range(0, len(values), 64):
-        sample = np.sort(values[first : first + 64, :: -(-values.shape[1] // SAMPLE)].clip(-1e15, 1e15), axis=1)
+    step = CELLS // min(max(values.shape[1], 1), SAMPLE)
+    for first in range(0, len(values), step):
+        sample = np.sort(values[first : first + step, :: -(-values.shape[1] // SAMPLE)].clip(-1e15, 1e15), axis=1)
         finite = np.abs(sample) < 1e15
         start, count = (sample == -1e15).sum(axis=1, keepdims=True), finite.sum(axis=1, keepdims=True)
         places = (start + np.maximum(count - 1, 0) * np.linspace(0, 1, 5)).astype(int).clip(0, sample.shape[1] - 1)
@@ -23,7 +25,7 @@ def fit_scaling(values: F32x2, squash: bool) -> F32x2:
         spread = np.where(squash & (upper > lower), np.maximum(upper - lower, deviation / 4), deviation)
         factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-30)
         parts = median, factor, 2 * low - high, 2 * high - low, np.full(len(low), squash / 9)
-        scaling[first : first + 64] = np.column_stack(parts)
+        scaling[first : first + step] = np.column_stack(parts)
     return scaling
 
 

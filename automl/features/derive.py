@@ -57,12 +57,13 @@ def _add_texts(run: RunData, effort: Effort, catalogue: Catalogue, deadline: flo
 
     def fit(job: tuple[int, int]) -> TextFitter | None:
         size = budget / len(jobs) * {PAIRS: 4, WORDS: 1, CHARACTERS: 0.6}[job[1]]
-        return TextFitter(run, *job, size) if time.monotonic() < deadline or job == jobs[0] else None
+        in_time = time.monotonic() < deadline or job == jobs[0]
+        return TextFitter(run, *job, size, min(threads // len(jobs), 3)) if in_time else None
 
     for first in range(0, len(jobs), threads):
         for fitter in list(in_order(fit, jobs[first : first + threads], threads)):
             if fitter and (fitter.kind == PAIRS or fitter.gain > TEXT_Z):
-                catalogue.add(fitter.recipe, fitter.training_codes)
+                catalogue.add(fitter.recipe, fitter.training_codes, threads=threads)
 
 
 def _probed_features(run: RunData, sample: RowSample, threads: int) -> Array:

@@ -12,6 +12,7 @@ from snugfit.automl.features.row_matrix import RowMatrix
 from snugfit.automl.features.rows import DERIVED_CODES, DERIVED_INDEX, DerivedIndex, RunData
 from snugfit.automl.storage import write_archive
 from snugfit.trainers.arrays import I32, Array, Arrays
+from snugfit.trainers.threads import in_order
 
 
 class Recipe(Protocol):
@@ -51,12 +52,12 @@ class Catalogue:
     def width(self) -> int:
         return sum(len(bins.counts) for bins in self._bins)
 
-    def add(self, recipe: Recipe, *training: Callable[[CachedPage], Array]) -> None:
+    def add(self, recipe: Recipe, *training: Callable[[CachedPage], Array], threads: int = 1) -> None:
         """`training` gives the codes for each split, or for all; without it they are those of prediction."""
-        width, makers = len(recipe.bins.counts), training or (recipe.codes,)
+        width, makers, pages = len(recipe.bins.counts), training or (recipe.codes,), self.run.dataset.pages
         for number, make in enumerate(makers):
-            for page in self.run.dataset.pages:
-                self.stored.write(self._used + number * width, page.start, make(page))
+            for page, codes in zip(pages, in_order(make, pages, threads), strict=True):
+                self.stored.write(self._used + number * width, page.start, codes)
         by_split = np.arange(self.run.splits.folds + 1) % len(makers) * width
         self._slots.append(self._used + by_split[:, None] + np.arange(width))
         self._used += width * len(makers)

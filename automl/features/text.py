@@ -21,6 +21,7 @@ from snugfit.trainers.arrays import BINS, F32, I32, U8, Array, Arrays, F32x2, in
 from snugfit.trainers.losses import derivatives
 from snugfit.trainers.online import MODELS, WHOLE, OnlineLinear, Sparse, sparse_product
 from snugfit.trainers.protocol import expect
+from snugfit.trainers.threads import in_order
 
 STRETCH = 2**16  # bytes of text that are turned into tokens at once
 SHUFFLED = 32  # stretches whose rows are mixed
@@ -28,7 +29,7 @@ WEIGHT_BYTES = 12 * 2**20  # with the bucket tables, this keeps all state under 
 # How many entries also go to the other trainers as they are, and the standard errors that they need.
 DENSE = {WORDS: (24, 5.0), PAIRS: (192, 0.0)}
 RATES = {WORDS: 2.0, CHARACTERS: 2.0, PAIRS: 0.5}
-EPOCHS = 5
+EPOCHS, ENOUGH_VISITS = 5, 1_000_000
 
 
 @dataclass
@@ -52,8 +53,11 @@ class TextScores:
     def texts(self) -> set[int]:
         return {self.text}
 
+    def weigh(self, strings: Strings) -> Sparse:
+        return self.vocabulary.weigh(tokens(strings, self.kind), self.places)
+
     def rows(self, page: EncodedPage, span: slice) -> Sparse:
-        return self.vocabulary.weigh(tokens(page.text(self.text, span), self.kind), self.places)
+        return self.weigh(page.text(self.text, span))
 
     def with_dense(self, rows: Sparse, scores: F32x2) -> F32x2:
         if not len(self.dense):
@@ -90,7 +94,7 @@ class TextScores:
 class TextFitter:
     """Reads about `most_bytes` of the text in all, however much there is."""
 
-    def __init__(self, run: RunData, text: int, kind: int, most_bytes: float) -> None:
+    def __init__(self, run: RunData, text: int, kind: int, most_bytes: float, threads: int = 1) -> None:
         self.run, self.text, self.kind, self.rng = run, text, kind, np.random.default_rng([run.seed, text, kind])
         objective, pages = run.target.objective, run.dataset.pages
         self.loss, every = objective.loss(), [(page, span) for page in pages for span in page.text_spans(text, STRETCH)]
@@ -99,13 +103,14 @@ class TextFitter:
         vocabulary = self._vocabulary(stretches[:600])
         empty = np.empty((0, 0), np.float32)
         self.recipe = TextScores(text, kind, vocabulary, empty, indices([]), Bins.empty(0, 0))
-        epochs = int(np.clip(most_bytes / STRETCH // len(stretches), 1, EPOCHS))
-        visits = epochs * sum(span.stop - span.start for _, span in stretches)
+        rows = sum(span.stop - span.start for _, span in stretches)
+        epochs = int(np.clip(min(most_bytes / STRETCH // len(stretches), -(-ENOUGH_VISITS // rows)), 1, EPOCHS))
+        visits = epochs * rows
         rate = RATES[kind] * (0.2 if objective.task == "regression" else 1) * min(1, (1e5 / visits) ** 0.5)
         self.model = OnlineLinear(len(vocabulary.buckets), self.loss, objective.baseline(self.loss), rate, visits)
-        for _ in range(epochs):
-            for strings, target, weight, blind in self._shuffled(stretches):
-                self.model.learn(vocabulary.weigh(tokens(strings, kind), self.recipe.places), target, weight, blind)
+        batches = (batch for _ in range(epochs) for batch in self._shuffled(stretches))
+        for batch in in_order(lambda batch: (self.recipe.weigh(batch[0]), *batch[1:]), batches, threads):
+            self.model.learn(*batch)
         self.recipe.weights = self.model.weights
         if kind != CHARACTERS:
             self.recipe.dense = self._dense_columns(stretches[:600])

@@ -4,10 +4,12 @@ import itertools
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from snugfit.automl.metrics import MOST_SCORES
 from snugfit.automl.units import MIB, format_size
 from snugfit.trainers.protocol import Shape, Trainer
 
-OVERHEAD = 3 * MIB  # of any trial: Python objects, and what the allocator keeps
+OVERHEAD = 6 * MIB  # of any trial: Python objects, and what the allocator keeps
+LABEL_BYTES, RANKING_BYTES = 18, 170  # for each validation row: held throughout, and while its scores are ranked
 
 
 @dataclass(frozen=True)
@@ -21,10 +23,12 @@ class Decision:
 
 
 def planned_bytes(trainer: Trainer[Any], shape: Shape, settings: Any, fits: int, parallel: int, threads: int) -> int:
-    """The larger of fitting and of cutting and scoring the fitted models, plus the out-of-fold predictions."""
-    plan = trainer.plan(shape, settings, threads)
-    scored = 16 * shape.outputs * shape.valid_rows * fits
-    return OVERHEAD + max(parallel * (plan.working + plan.model), parallel * 2 * plan.model + plan.model // 2 + scored)
+    """The most that any step takes: fitting, predicting the validation rows, or ranking them."""
+    plan, valid_rows = trainer.plan(shape, settings, threads), shape.valid_rows * fits
+    fitting = parallel * (plan.working + plan.model)
+    predicting = parallel * 2 * plan.model + plan.model // 2 + 16 * shape.outputs * valid_rows
+    ranking = RANKING_BYTES * min(valid_rows, MOST_SCORES) * (shape.objective.task == "binary")
+    return OVERHEAD + LABEL_BYTES * valid_rows + max(fitting, predicting, ranking)
 
 
 def govern(trainer: Trainer[Any], shape: Shape, settings: Any, fits: int, threads: int, room: int) -> Decision:

@@ -91,7 +91,7 @@ class Mlp:
         plan.add(np.float32, values=(rows, numbers), valid_values=(valid, numbers), target=rows, weight=rows)
         plan.add(np.uint8, codes=(rows, len(architecture.embedded)), valid_codes=(valid, len(architecture.embedded)))
         plan.add(np.float32, state=(5, architecture.size))
-        plan.passing = 12 * rows + 2 * page_bytes(shape) + 16 * valid * shape.outputs
+        plan.passing = 8 * rows + page_bytes(shape) + 16 * valid * shape.outputs
         plan.passing += 96 * 8 * sum(architecture.widths)  # scoring the validation rows
         architecture.plan_pass(plan, settings.batch_rows(shape), training=True)
         plan.model = 4 * architecture.size * (len(CHECKPOINTS) if shape.valid_rows else 1) + 40 * shape.columns
@@ -200,7 +200,8 @@ def _train(rows: Rows, settings: MlpSettings, allowance: Allowance, buffers: Arr
             chosen = window(rows, visits, len(inputs.values), allowance.seed)
             _load(chosen, architecture, scaling, inputs.values, inputs.codes)
             chosen.labels_into(*labels)
-        order, visits = rng.permutation(np.arange(len(chosen), dtype=np.int32)), visits + 1
+        order, visits = np.arange(len(chosen), dtype=np.int32), visits + 1
+        rng.shuffle(order)
         batches = max(round(len(order) / batch), 1)
         for first in range(0, batches, steps_a_call):
             count = min(steps_a_call, batches - first)
