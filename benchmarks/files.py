@@ -91,7 +91,7 @@ def peer_predict(route, args):
     chances = model.predict(x) if route == "lightgbm" else model.inplace_predict(x)
     chances = np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
     pl.from_numpy(chances).write_csv(f"{args.folder}/predictions.csv")
-    print(-np.log(chances[np.arange(len(y)), y.astype(int)]).mean())
+    print(-np.log(chances[np.arange(len(y)), y.astype(int)].clip(1e-15)).mean())
 
 
 def race(args, folder):
