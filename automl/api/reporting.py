@@ -7,7 +7,7 @@ from typing import Any
 from snugfit.automl.api.serving import Use, check_destination, model_session
 from snugfit.automl.api.session import Caller
 from snugfit.automl.config_file import load_config
-from snugfit.automl.data.files import public_name
+from snugfit.automl.data.files import is_remote, public_name, upload
 from snugfit.automl.events import Stage
 from snugfit.automl.report.findings import measure
 from snugfit.automl.report.page import write_page
@@ -38,14 +38,17 @@ def explain(use: Use, caller: Caller) -> dict[str, Any]:
     return result | {"notes": [note]}
 
 
-def report(use: Use, out: str | None, caller: Caller) -> Path:
+def report(use: Use, out: str | None, caller: Caller) -> str:
     folder, (use, note) = RunFolder.existing(use.run), _with_data(use)
-    path = Path(out) if out else folder.path / REPORT
+    out = out or str(folder.path / REPORT)
     with model_session(use, caller, "Measuring") as (current, request, meter):
-        check_destination(str(path), [*request.paths, str(request.model)])
+        check_destination(out, [*request.paths, str(request.model)])
         meter.total *= 2  # once to score, once to sample
         findings = run_one(current.executor, "The report", measure, request, progress=meter)
         caller.listener(Stage("Drawing"))
         current.executor.refresh()  # makes room for the plotting library
-        run_one(current.executor, "The report", write_page, folder, findings, note, path.absolute())
-    return path
+        path = current.scratch / REPORT if is_remote(out) else Path(out).absolute()
+        run_one(current.executor, "The report", write_page, folder, findings, note, path)
+        if is_remote(out):
+            run_one(current.executor, "Writing", upload, path, out)
+    return public_name(out)

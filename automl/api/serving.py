@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from snugfit.automl.api import remote_runs
 from snugfit.automl.api.session import Caller, Session, session
 from snugfit.automl.data import files
 from snugfit.automl.data.options import Dialect, ReadOptions
@@ -35,8 +36,9 @@ class Use:
 
 @contextlib.contextmanager
 def model_session(use: Use, caller: Caller, stage: str) -> Iterator[tuple[Session, model_jobs.Request, Meter]]:
-    model = model_path(use.run).absolute()
+    local = None if files.is_remote(use.run) else model_path(use.run).absolute()
     with session(caller, use.max_mem, use.threads, use.cluster) as current:
+        model = local or run_one(current.executor, "Fetching", remote_runs.fetch_model, use.run, current.scratch)
         paths, size = run_one(
             current.executor, "Reading", read_jobs.list_files, spooled(located(use.data, use.cluster), current.scratch)
         )

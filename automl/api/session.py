@@ -30,7 +30,7 @@ class Session:
 def session(
     caller: Caller, max_mem: int | None, threads: int | None = None, cluster: str | None = None
 ) -> Iterator[Session]:
-    budget = make_budget(max_mem, threads, caller.listener, caller.is_command)
+    budget = make_budget(max_mem, threads, ignore if cluster else caller.listener, caller.is_command)
     with scratch_folder() as scratch:
         if cluster:
             try:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from snugfit.automl.api import remote_runs
 from snugfit.automl.api.session import Caller, Session, session
 from snugfit.automl.config import PATH_KEYS, Config
 from snugfit.automl.config_file import load_config, to_yaml
 from snugfit.automl.data.caches import folder_size
 from snugfit.automl.data.dataset import Manifest
+from snugfit.automl.data.files import is_remote, public_name
 from snugfit.automl.errors import InputError
 from snugfit.automl.events import Note, Stage, Started
 from snugfit.automl.metrics import METRICS
@@ -30,6 +32,7 @@ from snugfit.automl.units import MIB, format_duration
 
 UNTIMED_CORE_SECONDS = 240.0  # what folds and features are scaled to when there is no deadline
 TEST_BYTES_A_SECOND = 25 * MIB  # to read new rows, measured by the size that they would have in the cache
+COPYING_SECONDS = 2.0  # of a run to an object store
 
 
 def _default_seconds(size: int) -> float:
@@ -74,6 +77,10 @@ class _Command:
         return setup
 
 
+def _remote_out(config: Config) -> str | None:
+    return config.out if config.out and is_remote(config.out) else None
+
+
 @contextlib.contextmanager
 def _command(config: Config, caller: Caller, state: RunState) -> Iterator[_Command]:
     started = caller.started or time.monotonic()
@@ -91,6 +98,8 @@ def _command(config: Config, caller: Caller, state: RunState) -> Iterator[_Comma
             time.monotonic() + clock.left - 0.5,
         )
         reading.find(config.test)  # a wrong path should not wait until the end
+        if remote := _remote_out(config):
+            run_one(current.executor, "Checking --out", remote_runs.check_free, remote, config.overwrite)
         with reading.cached(
             spooled(config.data, current.scratch), config.validation_data, config.max_disk, state.cache_key
         ) as data:
@@ -114,7 +123,8 @@ def _run(command: _Command, folder: RunFolder, state: RunState, setup: Setup) ->
     looking = min(0.02 * clock.seconds, 5.0) if setup.run.splits.folds else 0
     test_share = tests.size / max(command.data.size, 1)
     reading = 0.5 + test_share * folder_size(command.data.folder) / TEST_BYTES_A_SECOND if tests.paths else 0
-    search.champion.other_seconds, search.champion.test_rows = looking + reading, test_share * setup.shape.rows
+    search.champion.other_seconds = looking + reading + COPYING_SECONDS * bool(_remote_out(config))
+    search.champion.test_rows = test_share * setup.shape.rows
     notes, top = list(setup.notes), []
     if looking and clock.left > 3:
         notes += (leaks := run_one(executor, "Checking the columns", leak_notes, setup.run))
@@ -151,7 +161,7 @@ def _run(command: _Command, folder: RunFolder, state: RunState, setup: Setup) ->
 
 
 def train(config: Config, folder: RunFolder, caller: Caller) -> dict[str, Any]:
-    state = RunState(config.time, config.trials)
+    state, remote = RunState(config.time, config.trials), _remote_out(config)
     with _command(config, caller, state) as command, contextlib.ExitStack() as stack:
         # Everything that can refuse the input comes before a folder is made or an old run is removed.
         setup = command.set_up(command.session.scratch, state)
@@ -163,7 +173,11 @@ def train(config: Config, folder: RunFolder, caller: Caller) -> dict[str, Any]:
         (folder.path / CONFIG).write_text(
             to_yaml(config.model_copy(update={"max_mem": command.session.executor.budget.cap})), "utf-8"
         )
-        return _run(command, folder, state, setup)
+        summary = _run(command, folder, state, setup)
+        if remote:
+            caller.listener(Note(f"The run is in {folder.path}, and is being copied to {public_name(remote)}."))
+            run_one(command.session.executor, "Copying the run", remote_runs.store, folder.path.absolute(), remote)
+        return summary
 
 
 def resume(folder: RunFolder, options: dict[str, Any], caller: Caller) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from snugfit.automl.errors import BudgetError
 from snugfit.automl.units import format_size
 
 MARKER = "snugfit-cache.txt"  # holds the names of the data; a folder without it is not ours to delete
+SCRATCH_MARKER = "snugfit-scratch"
 DISK_RESERVE = 64 * 2**20
 
 
@@ -84,6 +86,22 @@ def clear_caches() -> list[CacheEntry]:
             if not entry.in_use:
                 shutil.rmtree(entry.folder)
     return entries
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder for one command. Those that killed commands left, with users' rows in them, go first."""
+    with contextlib.ExitStack() as stack:
+        with _root_lock(cache_root()):
+            for marker in list(cache_root().glob(f"scratch-*/{SCRATCH_MARKER}")):
+                with contextlib.suppress(OSError):  # its owner may be removing it
+                    if not _in_use(marker.parent):
+                        shutil.rmtree(marker.parent)
+            made = tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_root(), ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(made))
+            stack.enter_context(FileLock(folder / "user-scratch.lock"))
+            (folder / SCRATCH_MARKER).touch()
+        yield folder
 
 
 @contextlib.contextmanager

@@ -48,6 +48,17 @@ def upload(local: Path, path: str) -> None:
         shutil.copyfileobj(source, sink)
 
 
+def download(path: str, local: Path) -> None:
+    with open_binary(path) as source, local.open("wb") as sink:
+        shutil.copyfileobj(source, sink)
+
+
+def inside(folder: str, name: str) -> str:
+    """The address of a file in a remote folder, with the folder's options."""
+    address, mark, query = folder.partition("?")
+    return f"{address.rstrip('/')}/{name}{mark}{query}"
+
+
 def size_of(path: str) -> int:
     with open_binary(path) as file:
         return file.seek(0, os.SEEK_END)

@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +22,7 @@ from distributed.utils import silence_logging_cmgr
 from snugfit.automl.errors import InputError, SnugfitError
 from snugfit.automl.events import Event, Listener, Memory, Stage
 from snugfit.automl.runtime import system
-from snugfit.automl.runtime.budget import Budget, make_budget
+from snugfit.automl.runtime.budget import FLOOR, Budget, make_budget
 from snugfit.automl.runtime.job import Outcome, WorkerLost
 from snugfit.automl.runtime.kernels import compile_missing
 from snugfit.automl.runtime.worker import Worker
@@ -37,6 +38,8 @@ class _Station:
 
     def __init__(self, budget: Budget, topic: str) -> None:
         self.dask_worker, self.topic = distributed.get_worker(), topic
+        own = _examine("", self.dask_worker)  # one that joined late may have less than the others
+        budget = replace(budget, cap=min(budget.cap, max(int(own["memory"]), FLOOR)))
         self.worker, self.turn = Worker(budget, self.tell), threading.Lock()
         self.compile_seconds: float | None = None
         self.timer: threading.Timer | None = None

@@ -43,14 +43,12 @@ class Prepared:
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Beside the caches: that disk is large and all workers see it, while /tmp is often memory."""
-    root = caches.cache_root()
-    try:
-        root.mkdir(parents=True, exist_ok=True, mode=0o700)
-        folder = tempfile.TemporaryDirectory(prefix="scratch-", dir=root, ignore_cleanup_errors=True)
-    except OSError:  # a read-only home does not stop a command that needs no cache
-        folder = tempfile.TemporaryDirectory(prefix="snugfit-", ignore_cleanup_errors=True)
-    with folder as path:
-        yield Path(path)
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = stack.enter_context(caches.scratch())
+        except OSError:  # a read-only home does not stop a command that needs no cache
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", "snugfit-", ignore_cleanup_errors=True)))
+        yield folder
 
 
 def located(patterns: list[str], cluster: object) -> list[str]:

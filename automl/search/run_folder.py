@@ -11,6 +11,7 @@ work/         folds, derived features and the best trials' models, for `resume`
 import contextlib
 import itertools
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from snugfit.automl.data.files import is_remote, public_name
 from snugfit.automl.errors import InputError
 from snugfit.automl.events import Trial
 from snugfit.automl.storage import read_json, write_json
@@ -61,10 +63,9 @@ class RunFolder:
     @staticmethod
     def new(out: str | None, data: str, overwrite: bool) -> "RunFolder":
         """Checks the folder, but changes nothing yet."""
-        if out is None:
-            stem = (
-                f"runs/{Path(data).name.partition('.')[0].replace('*', '') or 'run'}-{time.strftime('%Y%m%d-%H%M%S')}"
-            )
+        if out is None or is_remote(out):  # a run works on a disk, and is copied to an object store at the end
+            name = re.split(r"[.*?]", Path(public_name(data).partition("?")[0]).name)[0]
+            stem = f"runs/{name or 'run'}-{time.strftime('%Y%m%d-%H%M%S')}"
             paths = (Path(stem + f"-{turn}" * (turn > 1)) for turn in itertools.count(1))
             return RunFolder(next(path for path in paths if not path.exists()))
         path = Path(out)

@@ -7,7 +7,7 @@ import pytest
 
 from snugfit.automl.data import caches
 
-from support import PLAIN, numbers_table, save, snugfit, start, with_patch
+from support import PLAIN, numbers_table, save, snugfit, start, wait_until, with_patch
 
 SMALL_SHARDS = "from snugfit.automl.runtime import reading\nreading.LEAST_SHARD = 2**20\n"
 DURING_READING = """
@@ -110,3 +110,15 @@ def test_a_copied_cache_folders_and_globs_serve_as_data(cache, tmp_path):
         snugfit("train", tmp_path / "copy", "--label", "y", *PLAIN, "--out", tmp_path / "run", "--json").json["rows"]
         == 300
     )
+
+
+def test_the_scratch_of_a_killed_command_goes_and_that_of_a_live_one_stays(data, cache):
+    waiting = start("inspect", "-", stdin=subprocess.PIPE)
+    wait_until(lambda: list(cache.glob("scratch-*/pipe-0")))
+    (cache / "scratch-of-a-user").mkdir()
+    prepare(data)
+    assert len(list(cache.glob("scratch-*"))) == 2
+    waiting.kill()
+    waiting.wait()
+    prepare(data)
+    assert [path.name for path in cache.glob("scratch-*")] == ["scratch-of-a-user"]

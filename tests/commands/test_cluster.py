@@ -148,12 +148,12 @@ def test_s3_for_data_and_output_without_keeping_the_credentials(table, tmp_path,
         store.create_dir("bucket")
         with store.open_output_stream("bucket/in/train.csv") as file:
             file.write(table.read_bytes())
-        run, query = (
-            tmp_path / "run",
-            f"?endpoint_override={endpoint.removeprefix('http://')}&scheme=http&region=us-east-1",
-        )
-        trained = snugfit("train", f"s3://key:hush@bucket/in/*.csv{query}", "--label", "outcome", *PLAIN, "--out", run)
-        snugfit("predict", run, f"s3://bucket/in/train.csv{query}", "--out", f"s3://bucket/p.csv{query}")
+        query = f"?endpoint_override={endpoint.removeprefix('http://')}&scheme=http&region=us-east-1"
+        options = ["--label", "outcome", *PLAIN, "--out", f"s3://key:hush@bucket/run{query}"]
+        trained = snugfit("train", f"s3://key:hush@bucket/in/*.csv{query}", *options, cwd=tmp_path)
+        (run,) = (tmp_path / "runs").iterdir()
+        assert "already holds a run" in snugfit("train", table, *options, cwd=tmp_path, code=2).err
+        snugfit("predict", options[-1], f"s3://bucket/in/train.csv{query}", "--out", f"s3://bucket/p.csv{query}")
         assert store.open_input_stream("bucket/p.csv").read().decode() == snugfit("predict", run, table).out
     finally:
         server.stop()
