@@ -3,7 +3,10 @@
 python benchmarks/latency.py
 """
 
+import os
+import subprocess
 import tempfile
+import time
 import timeit
 
 import numpy as np
@@ -11,15 +14,42 @@ import pandas as pd
 import xgboost
 
 import snugfit
+from snugfit.automl.events import Best, Started, Trial
+from snugfit.cli.live import REFRESHES_A_SECOND, LiveView
 
 from harness import SNUGFIT, best_of, measure
 from tables import generate
+
+
+def refusal_seconds():
+    command = [*SNUGFIT, "train", "data.csv", "--label", "y", "--max-mem", "100M"]
+    seconds, done = best_of(1, lambda: subprocess.run(command, capture_output=True, text=True))
+    assert "floor" in done.stderr
+    return seconds
+
+
+def live_view_share():
+    """The CPU time of its redraws in one second, with 200 trials at 160 x 50."""
+    with open(os.devnull, "w") as nowhere:
+        view = LiveView()
+        view.console.file, view.console.size = nowhere, (160, 50)
+        view(Started(2**30, 60, None))
+        for number in range(200):
+            view(Trial(number, "gbdt", {"leaves": 63, "learning_rate": 0.1}, "tpe", state="completed", score=number))
+            view(Best("roc_auc", number, number / 100, {number: 1}))
+        began = time.process_time()
+        for _ in range(20):
+            view.console.print(view.render())
+        return (time.process_time() - began) / 20 * REFRESHES_A_SECOND
+
 
 if __name__ == "__main__":
     print(f"--help: {min(measure(*SNUGFIT, '--help').seconds for _ in range(5)):.2f} s")
     (x, y), (many, _) = generate(50_000, 32), generate(1_000_000, 32, seed=1)
     with tempfile.TemporaryDirectory() as folder:
         print(f"compiling: {measure(*SNUGFIT, 'doctor', SNUGFIT_KERNELS=f'{folder}/kernels')}")
+        print(f"refusing a cap below the floor: {refusal_seconds():.2f} s")
+        print(f"the live view: {live_view_share():.1%} of a core")
         options = {"trainers": "gbdt", "validation": 0, "gbdt": {"trees": 500, "leaves": 63}, "out": f"{folder}/run"}
         model = snugfit.train(np.column_stack([x, y]), "column_33", **options).load()
     settings = {

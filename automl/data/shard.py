@@ -174,13 +174,14 @@ def write_shard(path: Path, schema: Schema, spans: list[tuple[Source, Span]], th
     write_archive(path.with_suffix(".info"), info | {"strays": list(tally.strays.items())}, [("tally", arrays)])
 
 
-def is_intact(path: Path) -> bool:
+def is_intact(path: Path, progress: Progress = lambda size: None) -> bool:
     try:
         expected, checksum = read_archive(path.with_suffix(".info"))[0]["checksum"], 0
         with path.with_suffix(".bin").open("rb", buffering=0) as file:
             space = memoryview(bytearray(2**18))
             while count := file.readinto(space):
                 checksum = zlib.crc32(space[:count], checksum)
+                progress(count)
     except (OSError, ValueError):
         return False
     return bool(checksum == expected)

@@ -12,7 +12,7 @@ import numpy as np
 from snugfit.automl.data.dataset import CachedPage, Dataset, open_dataset
 from snugfit.automl.features.page import FeaturePage
 from snugfit.automl.features.row_matrix import RowMatrix
-from snugfit.automl.features.splits import Splits, fold_matrix
+from snugfit.automl.features.splits import Splits, fold_matrix, page_stride
 from snugfit.automl.features.target import Target
 from snugfit.automl.storage import read_archive
 from snugfit.trainers.arrays import F32, I32, U8, Array, F32x2, I32x2, indices
@@ -81,6 +81,7 @@ def sampled_rows(rows: int, share: float) -> int:
 class SplitPage(FeaturePage):
     base: CachedPage
     owner: "SplitRows"
+    share: float  # of its training rows that are used
 
     @property
     def start(self) -> int:
@@ -90,8 +91,8 @@ class SplitPage(FeaturePage):
         run, split = self.owner.run, self.owner.split
         fold = run.folds(self.base)[0]
         trains = run.splits.trains(fold, split)
-        if self.owner.row_share < 1:
-            trains &= row_draws(subseed(run.seed, 2), self.start, self.rows) < self.owner.row_share
+        if self.share < 1:
+            trains &= self.share > 0 and row_draws(subseed(run.seed, 2), self.start, self.rows) < self.share
         role = np.where(trains, np.uint8(TRAIN), np.where(fold == split, np.uint8(VALID), np.uint8(UNUSED)))
         return Labels(*run.labels(self.base), role)
 
@@ -112,13 +113,19 @@ class SplitRows:
     """The rows of one split, or a random share of its training rows."""
 
     def __init__(self, run: RunData, split: int, index: DerivedIndex, row_share: float = 1.0) -> None:
-        self.run, self.split, self.row_share, self.shape = run, split, row_share, run.shape(index, split, row_share)
+        self.run, self.split, self.shape = run, split, run.shape(index, split, row_share)
         stored = RowMatrix(run.work / DERIVED_CODES, np.uint8, run.dataset.manifest.rows)
 
         def read(page: CachedPage, columns: I32) -> Array:
             return stored.read(index.slots[split, columns], page.start, page.rows)
 
-        self.pages = [SplitPage(page, functools.partial(read, page), index.centres, self) for page in run.dataset.pages]
+        pages, shares = run.dataset.pages, np.zeros(len(run.dataset.pages))
+        drawn = slice(None, None, page_stride(run.dataset, row_share))
+        shares[drawn] = row_share * run.dataset.manifest.rows / sum(page.rows for page in pages[drawn])
+        self.pages = [
+            SplitPage(page, functools.partial(read, page), index.centres, self, share)
+            for page, share in zip(pages, shares.tolist(), strict=True)
+        ]
 
     @contextlib.contextmanager
     def row_state(self) -> Iterator[_DiskState]:

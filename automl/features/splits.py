@@ -18,10 +18,22 @@ from snugfit.trainers.draws import key_draws, row_draws, subseed
 NEVER, SPARE = 255, 254  # a row that only trains; one from --validation-data that is not needed
 INNER = 210  # divisible by every count of inner folds
 MOST_VALID_ROWS, MOST_VALID_CELLS = 200_000, 4_000_000  # the second counts a row once for each class
+SAMPLED_CELLS = 2**29  # in the pages that a sample is drawn from
 
 
 def most_valid_rows(outputs: int) -> int:
     return min(MOST_VALID_ROWS, MOST_VALID_CELLS // outputs)
+
+
+def page_stride(dataset: Dataset, share: float) -> int:
+    """A small share of a huge cache is drawn from every n-th page, so that using it does not read them all.
+
+    Enough pages remain to meet every class, even in a file that is sorted by its label.
+    """
+    manifest, pages = dataset.manifest, len(dataset.pages)
+    cells, rarest = manifest.rows * dataset.schema.encoder.total, min(manifest.class_counts, default=manifest.rows)
+    limits = cells / SAMPLED_CELLS, pages / 64, pages * rarest / manifest.rows / 8, 0.4 / max(share, 1e-9)
+    return max(int(min(limits)), 1)
 
 
 @dataclass(frozen=True)
@@ -102,8 +114,8 @@ def assign_folds(dataset: Dataset, request: SplitRequest, outputs: int, work: Pa
     external, most = manifest.rows - manifest.own_rows, most_valid_rows(outputs)
     share = min(request.share, most / manifest.rows)
     future = _first_future_code(dataset, share) if schema.order_by and folds and not external else None
-    counts = np.zeros(BINS, np.int64)
-    for page in dataset.pages:
+    counts, stride = np.zeros(BINS, np.int64), page_stride(dataset, share)
+    for number, page in enumerate(dataset.pages):
         fold, groups = np.full(page.rows, NEVER, np.uint8), _group_keys(page, request.group_feature)
         keys = np.arange(page.start, page.start + page.rows) if groups is None else groups
         if external:
@@ -117,13 +129,11 @@ def assign_folds(dataset: Dataset, request: SplitRequest, outputs: int, work: Pa
         elif folds and groups is not None:
             draws = key_draws(request.seed, groups)
             fold[:] = draws * folds if folds > 1 else np.where(draws < share, 0, NEVER)
-        elif folds:
-            turns = dealer.turns(page)
-            fold[:] = (
-                turns % folds
-                if folds > 1
-                else np.where(np.floor((turns + 1) * share) > np.floor(turns * share), 0, NEVER)
-            )
+        elif folds > 1:
+            fold[:] = dealer.turns(page) % folds
+        elif folds and number % stride == 0:
+            turns, own_share = dealer.turns(page), share * stride
+            fold[np.floor((turns + 1) * own_share) > np.floor(turns * own_share)] = 0
         matrix.write(0, page.start, np.stack([fold, key_draws(subseed(request.seed, 1), keys) * INNER]))
         counts += np.bincount(fold, minlength=BINS)
     valid_rows = counts[:folds].tolist()

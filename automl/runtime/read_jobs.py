@@ -119,7 +119,8 @@ def is_intact(folder: Path) -> bool:
     except (OSError, ValueError, TypeError, KeyError):
         return False
     paths = [dataset.shard_path(folder, number) for number in range(len(manifest.blocks))]
-    intact = manifest.format == dataset.FORMAT and all(in_order(shard.is_intact, paths, context.threads))
+    checks = in_order(lambda path: shard.is_intact(path, context.progress), paths, context.threads)
+    intact = manifest.format == dataset.FORMAT and all(checks)
     if not intact:
         dataset.open_dataset.cache_clear()
     return intact

@@ -78,6 +78,8 @@ def spooled(patterns: list[str], scratch: Path) -> list[str]:
 class Meter:
     """Reports a pass over the input, and gives up early if the deadline cannot be met."""
 
+    advice = "Give more time, or run `snugfit prepare` first."
+
     def __init__(
         self, name: str, total: float, listener: Listener, deadline: float = math.inf, then: float = 0
     ) -> None:
@@ -96,7 +98,7 @@ class Meter:
             if now + 0.7 * left > self.deadline:  # the estimate may be somewhat high
                 raise BudgetError(
                     f"Reading the data needs about {format_duration(left)} more, and --time leaves "
-                    f"{format_duration(max(self.deadline - now, 0))}. Give more time, or run `snugfit prepare` first."
+                    f"{format_duration(max(self.deadline - now, 0))}. {self.advice}"
                 )
 
 
@@ -156,15 +158,18 @@ class Reading:
                     f"Cannot write to {caches.cache_root()} ({error.strerror}). Set SNUGFIT_CACHE to a writable folder."
                 ) from None
             with self._building(folder):
-                reused = (folder / dataset.MANIFEST).exists() and run_one(
-                    self.executor, "Reading", read_jobs.is_intact, folder
-                )
+                reused = (folder / dataset.MANIFEST).exists() and self._is_intact(folder)
                 if not reused:
                     self._build(folder, own, external, max_disk)
             yield Prepared(folder, reused, own.size + external.size)
 
+    def _is_intact(self, folder: Path) -> bool:
+        meter = Meter("Checking the cache", caches.folder_size(folder), self.listener, self.deadline)
+        meter.advice = "Give more time."
+        return run_all(self.executor, "Reading", read_jobs.is_intact, [(folder,)], meter, meter.check)[0]
+
     def _given_cache(self, folder: Path, validation: list[str]) -> Prepared:
-        if not run_one(self.executor, "Reading", read_jobs.is_intact, folder):
+        if not self._is_intact(folder):
             raise InputError(
                 f"The cache {folder} is unfinished, damaged or of another version. Prepare and copy it again."
             )

@@ -13,7 +13,7 @@ import numpy as np
 
 from snugfit.automl.events import Trial
 from snugfit.automl.features.rows import sampled_rows
-from snugfit.automl.features.splits import Splits
+from snugfit.automl.features.splits import SAMPLED_CELLS, Splits
 from snugfit.automl.search.proposals import Proposal, Proposer
 from snugfit.trainers.protocol import Shape
 from snugfit.trainers.registry import TRAINERS
@@ -23,6 +23,7 @@ OPENING = 4  # portfolio entries that run in their order, before the ensemble's 
 ROTATION = ("gbdt", "mlp", "gbdt", "forest", "gbdt", "mlp", "gbdt", "linear")
 EXPLORING = 0.2  # the share of the time spent on samples, when all rows are too many to search on
 MOST_REFUSALS = 12
+MISLEADING = 0.25  # how much worse than the quick trial the best one with derived features must be
 LEAST_CHARGE = 0.01  # of the budget for a trial, since each one is also a look at the validation rows
 PROMISE = {"linear": 0.2, "forest": 0.3}  # their settings matter less, so more trials of them gain less
 
@@ -50,9 +51,10 @@ class Planner:
         return [0, 0] if twice else list(range(max(self.splits.folds, 1)))
 
     def cost(self, proposal: Proposal) -> float:
-        """Seconds by the trainer's own estimate, with the pass over all rows that a sample needs."""
+        """Seconds by the trainer's own estimate, with the pass over the pages that its rows lie in."""
         trainer, fits, whole = TRAINERS[proposal.trainer], len(self.fits(proposal)), self.shapes[proposal.derived]
-        one = trainer.cost(self.shape(proposal), proposal.settings) + 1e-9 * whole.rows * (40 + 0.3 * whole.columns)
+        cells = min(whole.rows * whole.columns * 3 * proposal.row_share + 2 * SAMPLED_CELLS, whole.rows * whole.columns)
+        one = trainer.cost(self.shape(proposal), proposal.settings) + 1e-9 * (40 * whole.rows + 0.3 * cells)
         return 0.03 + one * (fits / self.threads if trainer.threaded else math.ceil(fits / self.threads))
 
     def seconds(self, proposal: Proposal) -> float:
@@ -83,9 +85,15 @@ class Planner:
             t for t in self.trials if t.trainer == trainer and t.state != "running" and t.origin in ("portfolio", "tpe")
         ]
         self._turns[trainer] += 1
-        return replace(
-            self.proposer.next_for(trainer, self._turns[trainer] - 1, past, self.shapes[True]), row_share=row_share
-        )
+        proposal = self.proposer.next_for(trainer, self._turns[trainer] - 1, past, self.shapes[True])
+        return replace(proposal, row_share=row_share, derived=proposal.derived and not self._derived_mislead())
+
+    def _derived_mislead(self) -> bool:
+        """Copies of training rows pass their labels on through statistics. Then even the quick trial does better."""
+        done = [t for t in self.trials if t.state == "completed" and t.trainer == "gbdt" and t.losses]
+        quick = [t.loss for t in done if t.origin == "quick"]
+        derived = [t.loss for t in done if t.derived and not t.hurried]
+        return bool(quick and derived) and min(derived) > quick[0] + MISLEADING * abs(quick[0])
 
     def _fixed_order(self) -> Iterator[str]:
         trainers = self.proposer.config.trainers
@@ -142,10 +150,7 @@ class Planner:
     def _promotion(self, left: float) -> Proposal | None:
         """The best settings found on samples that have not yet had all rows, planned to end by the deadline."""
         done = sum(trial.origin == "promoted" for trial in self.trials)
-        ranked = sorted(
-            (t for t in self.trials if t.state == "completed" and t.row_share < 1),
-            key=lambda t: (t.origin == "quick", t.loss),
-        )
+        ranked = sorted((t for t in self.trials if t.state == "completed" and t.row_share < 1), key=lambda t: t.loss)
         for trial in ranked[done:]:
             values = {
                 name: value
@@ -156,9 +161,9 @@ class Planner:
                 values = self.proposer.from_entry(
                     next(e for e in self.proposer.entries if e["trainer"] == trial.trainer)
                 ).values
-            proposal = self.hastened(
-                Proposal(trial.trainer, values | self.proposer.pins(trial.trainer), "promoted"), 0.9 * left
-            )
+            derived = (trial.derived or trial.origin == "quick") and not self._derived_mislead()
+            values |= self.proposer.pins(trial.trainer)
+            proposal = self.hastened(Proposal(trial.trainer, values, "promoted", derived), 0.9 * left)
             if not done or self.seconds(proposal) < 1.2 * left:
                 return proposal
         return None

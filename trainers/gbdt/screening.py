@@ -11,7 +11,7 @@ from snugfit.trainers.threads import for_each
 
 COARSE = 32  # bins; enough to see a trend
 GROUP = 1024  # columns that a thread holds histograms for
-MOST_ROWS = 100_000
+MOST_ROWS, LEAST_PAGES = 100_000, 128
 
 
 def screening_bytes(shape: Shape, rows: int, threads: int) -> int:
@@ -43,8 +43,10 @@ def _best_gains(sums: F32x2, categorical: U8, rows: int, gains: F32) -> None:
 
 def column_gains(shape: Shape, rows: Selection, gradient: F32x2, seed: int, threads: int) -> F32:
     """`gradient` is [outputs, at least len(rows)]."""
-    step = -(-len(rows) // MOST_ROWS)
     spans = list(rows.spans())
+    stride = max(min(len(rows) // MOST_ROWS, len(spans) // LEAST_PAGES), 1)  # a page costs the same for any rows
+    spans = spans[seed % stride :: stride]
+    step = -(-sum(len(picks) for _, picks, _ in spans) // MOST_ROWS)
     sample = Selection([page for page, _, _ in spans], [indices(picks[::step]) for _, picks, _ in spans])
     chosen = np.concatenate([gradient[:, span][:, ::step] for _, _, span in spans], axis=1)
     if len(chosen) > 7:

@@ -19,6 +19,7 @@ class Stream:
         self.rows, self.valid, self.workspace, self.scores, self.seed = rows, valid, workspace, scores, seed
         self.capacity = row_capacity(rows.shape, workspace.settings.resident_rows)
         self.uses = np.zeros(rows.shape.columns)
+        self.pages = [page for page in rows.pages if (page.labels().role == TRAIN).any()]
         self.draws = 0
 
     def rounds_a_draw(self, done: int) -> int:
@@ -52,7 +53,7 @@ class Stream:
             self.scores.write(page, scores)
             return float(self._sizes(scores, page.labels()).sum())
 
-        return sum(in_order(rescore, self.rows.pages, self.workspace.threads))
+        return sum(in_order(rescore, self.pages, self.workspace.threads))
 
     def _draw(self, mean_size: float) -> Selection:
         """Keep each row with a chance that grows with its gradient, and weight it back."""
@@ -68,7 +69,7 @@ class Stream:
             return picks, labels.target[picks], labels.weight[picks] / np.minimum(chance[picks], 1), scores[:, picks]
 
         chosen, at = [], 0
-        for picks, target, weight, scores in in_order(draw, self.rows.pages, self.workspace.threads):
+        for picks, target, weight, scores in in_order(draw, self.pages, self.workspace.threads):
             count = min(len(picks), self.capacity - at)
             span = slice(at, at + count)
             state.target[span], state.weight[span], state.scores[:, span] = (
@@ -78,7 +79,7 @@ class Stream:
             )
             chosen.append(picks[:count])
             at += count
-        return Selection(self.rows.pages, chosen)
+        return Selection(self.pages, chosen)
 
     def _choose_columns(self, train: Selection, new_trees: Trees | None) -> I32:
         """The columns that recent trees leaned on, and the most promising of all the others."""
