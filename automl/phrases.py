@@ -37,7 +37,9 @@ def number(value: float | None) -> str:
 def key_settings(trial: "Trial") -> str:
     words = [f"{short} {trial.settings[name]:.3g}" for name, short in _KEY_SETTINGS.get(trial.trainer, {}).items()]
     words += [trial.settings["loss"]] if trial.settings.get("loss", "squared") != "squared" else []
-    words += ["extra"] * bool(trial.settings.get("extra")) + [f"{100 * trial.row_share:.2g}% of rows"] * (trial.row_share < 1)
+    words += ["extra"] * bool(trial.settings.get("extra")) + [f"{100 * trial.row_share:.2g}% of rows"] * (
+        trial.row_share < 1
+    )
     return ", ".join(words)
 
 

@@ -22,6 +22,8 @@ QUICK_CELLS, LEAST_SAMPLE = 3_000_000, 5000
 OPENING = 4  # portfolio entries that run in their order, before the ensemble's weights share out the time
 ROTATION = ("gbdt", "mlp", "gbdt", "forest", "gbdt", "mlp", "gbdt", "linear")
 EXPLORING = 0.2  # the share of the time spent on samples, when all rows are too many to search on
+SAMPLE_TIME = 0.04  # of the budget, for one trial on a sample
+GOVERNED = ("resident_rows", "histograms", "model_mib")  # set anew for each number of rows
 MOST_REFUSALS = 12
 MISLEADING = 0.25  # how much worse than the quick trial the best one with derived features must be
 LEAST_CHARGE = 0.01  # of the budget for a trial, since each one is also a look at the validation rows
@@ -122,14 +124,14 @@ class Planner:
         if row_share < 1 and left < (1 - EXPLORING) * budget and (promoted := self._promotion(left)):
             return promoted, left
         while choice := self._choose_trainer(weights, budget):
-            share = 0.04 if row_share < 1 else 0.16 + 0.25 * choice[1]
+            share = SAMPLE_TIME if row_share < 1 else 0.16 + 0.25 * choice[1]
             allowed = left if left < 1.4 * share * budget else share * budget
             proposal = self.hastened(self._next_of(choice[0], row_share), allowed)
             if self.seconds(proposal) < 1.2 * allowed:
                 self._refusals[choice[0]] = 0
                 return proposal, min(left, 1.5 * allowed + 0.3)
             self._refusals[choice[0]] += 1 if proposal.origin == "portfolio" else 3
-        untried = not any(trial.origin not in ("quick", "refit") and trial.row_share == 1 for trial in self.trials)
+        untried = not any(t.origin == "promoted" or (t.origin != "quick" and t.row_share == 1) for t in self.trials)
         return (promoted, left) if untried and left > 1 and (promoted := self._promotion(left)) else None
 
     def hastened(self, proposal: Proposal, seconds: float) -> Proposal:
@@ -143,27 +145,27 @@ class Planner:
         """1, unless even a hastened trial on all rows would take much of the budget."""
         first = self.proposer.from_entry(self.proposer.entries[0]) if self.proposer.entries else self.proposer.quick()
         values = asdict(TRAINERS[first.trainer].hasten(self.shapes[True], first.settings, 1e9))
-        if (least := self.cost(replace(first, values=values))) < 0.15 * budget or self.splits.folds > 1:
+        if self.cost(replace(first, values=values)) < 0.15 * budget or self.splits.folds > 1:
             return 1.0
-        return min(self._share(max(self.shapes[True].rows * 0.012 * budget / least, LEAST_SAMPLE)), 1.0)
+        rows = self.shapes[True].rows / 2
+        while rows > LEAST_SAMPLE and self.cost(replace(first, row_share=self._share(rows))) > SAMPLE_TIME * 2 * budget:
+            rows *= 0.7
+        return self._share(max(rows, LEAST_SAMPLE))
 
     def _promotion(self, left: float) -> Proposal | None:
-        """The best settings found on samples that have not yet had all rows, planned to end by the deadline."""
+        """The best settings of the samples that are not yet promoted, on all the rows that the time allows."""
         done = sum(trial.origin == "promoted" for trial in self.trials)
-        ranked = sorted((t for t in self.trials if t.state == "completed" and t.row_share < 1), key=lambda t: t.loss)
-        for trial in ranked[done:]:
-            values = {
-                name: value
-                for name, value in trial.settings.items()
-                if name not in ("resident_rows", "histograms", "model_mib")
-            }
+        sampled = (t for t in self.trials if t.state == "completed" and t.row_share < 1 and t.origin != "promoted")
+        longest = left * (1.2 if done else 3)  # the first may be cut short, for the sake of all rows
+        for trial in sorted(sampled, key=lambda t: t.loss)[done:]:
+            values = {name: value for name, value in trial.settings.items() if name not in GOVERNED}
             if trial.origin == "quick" and self.proposer.entries:
-                values = self.proposer.from_entry(
-                    next(e for e in self.proposer.entries if e["trainer"] == trial.trainer)
-                ).values
+                entry = next(entry for entry in self.proposer.entries if entry["trainer"] == trial.trainer)
+                values = self.proposer.from_entry(entry).values
             derived = (trial.derived or trial.origin == "quick") and not self._derived_mislead()
-            values |= self.proposer.pins(trial.trainer)
-            proposal = self.hastened(Proposal(trial.trainer, values, "promoted", derived), 0.9 * left)
-            if not done or self.seconds(proposal) < 1.2 * left:
-                return proposal
+            wanted = Proposal(trial.trainer, values | self.proposer.pins(trial.trainer), "promoted", derived)
+            while wanted.row_share == 1 or wanted.row_share > 2 * trial.row_share:
+                if self.seconds(proposal := self.hastened(wanted, 0.9 * left)) < longest:
+                    return proposal
+                wanted = replace(wanted, row_share=wanted.row_share / 2)
         return None

@@ -1,13 +1,21 @@
 """Features, validation and the ensemble, through the Python interface."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import snugfit
+from snugfit.automl.features import splits
+from snugfit.automl.features.rows import DerivedIndex, SplitRows
 from snugfit.automl.search.ensemble import select_greedily
+from snugfit.automl.search.validation import Wishes, set_up
+from snugfit.trainers.protocol import TRAIN, VALID
+from snugfit.trainers.resident import select
 
-from support import make_table, numbers_table, trials_of
+from support import make_table, numbers_table, save, trials_of, with_patch
+from support import snugfit as command
 
 
 @pytest.fixture
@@ -176,3 +184,17 @@ def test_greedy_selection_finds_the_best_mix_that_fits():
     slope, sizes = -hessian @ [0.6, 0.3, 0], np.array([5, 5, 5])
     np.testing.assert_allclose(select_greedily(hessian, slope, sizes, 99), [0.6, 0.3, 0], atol=0.02)
     np.testing.assert_allclose(select_greedily(hessian, slope, sizes, 7), [0.75, 0, 0])
+
+
+def test_a_sample_of_a_huge_cache_lies_in_few_pages_and_meets_every_class(tmp_path, monkeypatch):
+    frame = numbers_table(200_000, 3).sort_values("y")
+    environment = with_patch(tmp_path, "from snugfit.automl.data import shard\nshard.MOST_ROWS = 256")
+    prepared = command("prepare", save(frame, tmp_path / "d.csv"), "--label", "y", "--json", env=environment).json
+    monkeypatch.setattr(splits, "SAMPLED_CELLS", 1000)
+    run = set_up(Path(prepared["cache"]), tmp_path, Wishes(None, None, None, 0.02, None, 0, 60)).run
+    rows = SplitRows(run, 0, DerivedIndex(), 0.02)
+    for role in (TRAIN, VALID):
+        chosen = select(rows, role)
+        assert len(chosen) == pytest.approx(4000, rel=0.3) and len(list(chosen.spans())) < len(rows.pages) / 8
+        assert chosen.labels()[0].mean() == pytest.approx(frame.y.mean(), abs=0.04)
+    assert len(select(rows, TRAIN)) <= rows.shape.rows
