@@ -1,16 +1,19 @@
 """Tables in memory (Arrow, pandas, polars, numpy), read through the same blocks as files."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from snugfit.automl.data.array_source import array_chunks
-from snugfit.automl.data.source import Chunk, unique_names
+from snugfit.automl.data.source import Block, Chunk, unique_names
+from snugfit.automl.data.strings import Strings
 from snugfit.automl.errors import InputError
 from snugfit.automl.model.reading import Table
-from snugfit.trainers.arrays import I32
+from snugfit.trainers.arrays import I32, U8, F64x2
 
 NAME = "the table"
 
@@ -36,13 +39,60 @@ def as_arrow(data: Any) -> Any:
     if not isinstance(data, dict):
         return pa.table(data)
 
-    def column(values: Any) -> Any:
-        try:
-            return pa.array(values, from_pandas=True)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            return pa.array([None if value is None else str(value) for value in values], pa.string())
+    return pa.table({str(name): _arrow_column(values) for name, values in data.items()})
 
-    return pa.table({str(name): column(values) for name, values in data.items()})
+
+def _arrow_column(values: Any) -> Any:
+    import pyarrow as pa
+
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+@dataclass
+class _OneRow:
+    """A block whose plain numbers skip Arrow: converting each column would take longer than predicting."""
+
+    cells: list[Any]
+    column: Callable[[int], Any]  # as the caller holds it
+    skipped: Counter[str] = field(default_factory=Counter)
+    rows = 1
+
+    def _converted(self, column: int) -> Block:
+        from snugfit.automl.data.arrow_source import ArrowBlock
+
+        cell = self.cells[column]
+        return ArrowBlock(NAME, 0, 1, {column: _arrow_column([cell] if type(cell) is str else self.column(column))})
+
+    def numbers(self, columns: I32, styles: U8) -> F64x2:
+        values = np.empty((len(columns), 1))
+        for j, column in enumerate(columns.tolist()):
+            cell, own = self.cells[column], slice(j, j + 1)
+            values[j] = (
+                cell if type(cell) in (int, float) else self._converted(column).numbers(columns[own], styles[own])
+            )
+        return values
+
+    def strings(self, column: int, exact: bool = False) -> Strings:
+        return self._converted(column).strings(column, exact)
+
+    def part(self, span: slice) -> "_OneRow":
+        return self
+
+    def locate(self, row: int) -> str:
+        return f"{NAME}, row 1"
+
+
+def _one_row(data: Any) -> Table | None:
+    if hasattr(data, "iloc") and len(data) == 1:
+        block = _OneRow(data.to_numpy(object)[0].tolist(), lambda column: data.iloc[:, column])
+    elif isinstance(data, dict) and all(type(values) is list and len(values) == 1 for values in data.values()):
+        block = _OneRow([values[0] for values in data.values()], list(data.values()).__getitem__)
+    else:
+        return None
+    return Table(NAME, unique_names(list(map(str, data))), lambda columns: [Chunk.of(block, 0)])
 
 
 def _matrix(data: Any) -> Any:
@@ -63,6 +113,8 @@ def memory_table(data: Any, trained_columns: list[str]) -> Table:
         if matrix.dtype.kind in "iuf":
             return Table(NAME, trained_columns, lambda columns: array_chunks(NAME, matrix))
         data = dict(zip(trained_columns, matrix.T, strict=True))
+    if row := _one_row(data):
+        return row
     from snugfit.automl.data.arrow_source import batch_blocks
 
     table = as_arrow(data)

@@ -24,6 +24,7 @@ ROTATION = ("gbdt", "mlp", "gbdt", "forest", "gbdt", "mlp", "gbdt", "linear")
 EXPLORING = 0.2  # the share of the time spent on samples, when all rows are too many to search on
 SAMPLE_TIME = 0.04  # of the budget, for one trial on a sample
 GOVERNED = ("resident_rows", "histograms", "model_mib")  # set anew for each number of rows
+LEAST_TREES = 40
 MOST_REFUSALS = 12
 MISLEADING = 0.25  # how much worse than the quick trial the best one with derived features must be
 LEAST_CHARGE = 0.01  # of the budget for a trial, since each one is also a look at the validation rows
@@ -156,7 +157,6 @@ class Planner:
         """The best settings of the samples that are not yet promoted, on all the rows that the time allows."""
         done = sum(trial.origin == "promoted" for trial in self.trials)
         sampled = (t for t in self.trials if t.state == "completed" and t.row_share < 1 and t.origin != "promoted")
-        longest = left * (1.2 if done else 3)  # the first may be cut short, for the sake of all rows
         for trial in sorted(sampled, key=lambda t: t.loss)[done:]:
             values = {name: value for name, value in trial.settings.items() if name not in GOVERNED}
             if trial.origin == "quick" and self.proposer.entries:
@@ -165,7 +165,10 @@ class Planner:
             derived = (trial.derived or trial.origin == "quick") and not self._derived_mislead()
             wanted = Proposal(trial.trainer, values | self.proposer.pins(trial.trainer), "promoted", derived)
             while wanted.row_share == 1 or wanted.row_share > 2 * trial.row_share:
-                if self.seconds(proposal := self.hastened(wanted, 0.9 * left)) < longest:
+                proposal = self.hastened(wanted, 0.9 * left)
+                # The first may be cut short, for the sake of all rows, if some dozens of its trees fit.
+                brief = {"trees": LEAST_TREES} if not done and "trees" in proposal.values else {}
+                if self.seconds(replace(proposal, values=proposal.values | brief)) < 1.2 * left:
                     return proposal
                 wanted = replace(wanted, row_share=wanted.row_share / 2)
         return None

@@ -178,3 +178,15 @@ def test_results_do_not_depend_on_the_locale_or_the_time_zone(table, tmp_path):
     assert predictions("a", TZ="UTC") == predictions(
         "b", TZ="Pacific/Auckland", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0"
     )
+
+
+def test_one_row_in_memory_is_predicted_as_in_a_batch(run):
+    frame, model = make_table(6, 3), library.load(run)
+    frame = frame.assign(
+        day=pd.to_datetime(frame.day), city=frame.city.astype("category"), size=frame["size"].astype("Int64")
+    )
+    frame.loc[1, ["amount", "size", "city", "day", "note"]] = None
+    whole = model.predict_proba(frame)
+    for row in range(len(frame)):
+        for one in (frame[row : row + 1], frame[row : row + 1].to_dict("list")):
+            np.testing.assert_allclose(model.predict_proba(one)[0], whole[row], atol=1e-6)
