@@ -53,7 +53,8 @@ Texts = Annotated[
 ]
 TrainerName = Annotated[str, _one_of(TRAINERS, "trainer")]
 Commas = BeforeValidator(
-    lambda value: value.split(",") if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+    lambda value: value.replace(",", " ").split() if isinstance(value, str) else value,
+    json_schema_input_type=str | list[str],
 )
 FeatureKind = Literal["text", "statistics", "arithmetic"]
 

@@ -93,7 +93,7 @@ def run_all(
     running: dict[Future[Outcome[Result]], int] = {}
     waiting, retried = list(reversed(range(len(jobs)))), set[int]()
     while waiting or running:
-        while waiting and len(running) < executor.slots:
+        while waiting and len(running) < 2 * executor.slots:  # one waits at each worker, which hides the round trip
             running[executor.submit(function, *jobs[waiting[-1]], progress=progress)] = waiting[-1]
             waiting.pop()
         for future in wait(running, 0.2, FIRST_COMPLETED).done:
