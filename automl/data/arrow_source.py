@@ -24,7 +24,7 @@ from snugfit.automl.data.source import (
     even_spans,
     unique_names,
 )
-from snugfit.automl.data.strings import Strings, buffer, column_text
+from snugfit.automl.data.strings import Strings, buffer, cell_text
 from snugfit.automl.errors import InputError
 from snugfit.trainers.arrays import I32, U8, Array, F64x2, indices
 from snugfit.trainers.draws import row_draws
@@ -80,7 +80,7 @@ class ArrowBlock:
         cells = Strings(data, indices(offsets - offsets[0])).cells()
         if array.null_count:
             cells.bounds[_is_null(array)] = 0
-        return column_text(cells, 0, exact)
+        return cell_text(cells, 0, exact)
 
     def part(self, span: slice) -> "ArrowBlock":
         arrays = {column: array[span] for column, array in self.arrays.items()}

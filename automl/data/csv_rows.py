@@ -8,7 +8,7 @@ import numpy as np
 
 from snugfit.automl.data import tokenizer
 from snugfit.automl.data.numbers import WORD, marked, parse_numbers
-from snugfit.automl.data.strings import Cells, Strings, column_text
+from snugfit.automl.data.strings import Cells, Strings, cell_text, column_text
 from snugfit.automl.data.tokenizer import DATA, EMPTY, FIELDS, FIRST_CELL_ONLY, LINE, STATUS, Tokens
 from snugfit.automl.errors import InputError
 from snugfit.trainers.arrays import I32, U8, Array, F64x2
@@ -36,7 +36,7 @@ class CsvBlock:
         return parse_numbers(self.cells, columns, styles)
 
     def strings(self, column: int, exact: bool = False) -> Strings:
-        return column_text(self.cells, column, exact)
+        return cell_text(self.cells, column, exact)
 
     def part(self, span: slice) -> "CsvBlock":
         cells = self.cells._replace(bounds=self.cells.bounds[span])

@@ -13,7 +13,7 @@ from snugfit.automl.data.numbers import WORD, marked, parse_column
 from snugfit.automl.data.options import MAX_CLASSES
 from snugfit.automl.data.sample import SampledText
 from snugfit.automl.data.source import Block
-from snugfit.automl.data.strings import EXACT, Strings
+from snugfit.automl.data.strings import EXACT, Strings, loosely
 from snugfit.automl.errors import InputError
 from snugfit.trainers.arrays import F64, indices
 
@@ -55,7 +55,7 @@ class LabelRule:
         """Equal for spellings of one class, and in the order that classes are listed."""
         numbers = parse_column(Strings.of(spellings).cells(), self.mark | SURVEY).tolist()
         return [
-            (False, number, "") if number == number else (True, 0, " ".join(spelling.split()).casefold())
+            (False, number, "") if number == number else (True, 0, loosely(spelling))
             for spelling, number in zip(spellings, numbers, strict=True)
         ]
 

@@ -6,12 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from snugfit.automl.data.strings import loosely
 from snugfit.automl.errors import InputError, suggestion
 from snugfit.trainers.arrays import I32, indices
-
-
-def _loose(name: str) -> str:
-    return " ".join(name.split()).casefold()
 
 
 class Columns:
@@ -25,11 +22,11 @@ class Columns:
     def _by_loose_name(self) -> dict[str, int | None]:
         places: dict[str, int | None] = {}
         for place, name in enumerate(self.names):
-            places[_loose(name)] = None if _loose(name) in places else place
+            places[loosely(name)] = None if loosely(name) in places else place
         return places
 
     def get(self, name: str) -> int | None:
-        return self._exact[name] if name in self._exact else self._by_loose_name.get(_loose(name))
+        return self._exact[name] if name in self._exact else self._by_loose_name.get(loosely(name))
 
     def find(self, name: str, purpose: str = "") -> int:
         if (place := self.get(name)) is None:

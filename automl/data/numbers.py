@@ -3,8 +3,18 @@
 import numpy as np
 
 from snugfit.automl.data.decimals import COMMA, POWERS, SURVEY, parse_decimals
-from snugfit.automl.data.strings import FOR_NUMBERS, Cells, bare, folded_word, is_missing, packed, trim
-from snugfit.trainers.arrays import F64, I32, U8, Array, F64x2, i64, u64
+from snugfit.automl.data.strings import (
+    FOR_NUMBERS,
+    QUOTE,
+    Cells,
+    bare,
+    cell_text,
+    folded_word,
+    is_missing,
+    packed,
+    trim,
+)
+from snugfit.trainers.arrays import F64, I32, U8, Array, F64x2, i64, indices, u64
 from snugfit.trainers.jit import helper, inline, kernel
 from snugfit.trainers.jit.primitives import load_word
 
@@ -134,7 +144,21 @@ def parse_numbers(cells: Cells, columns: I32, styles: U8) -> F64x2:
     values = np.empty((len(columns), len(cells.bounds)))
     if len(rest := parse_decimals(cells, columns, styles, values.reshape(-1))):
         _parse_rest(cells, columns, styles, rest, values)
+        _parse_full_width(cells, columns, styles, rest[marked(values.reshape(-1)[rest], WORD)], values)
     return values
+
+
+def _parse_full_width(cells: Cells, columns: I32, styles: U8, words: I32, values: F64x2) -> None:
+    """East Asian keyboards type digits of their own. A word that ends in one is tried again in plain form."""
+    js, rows = np.divmod(words, values.shape[1])
+    bounds = np.column_stack([cells.bounds[rows, columns[js]], cells.bounds[rows, columns[js] + 1]])
+    last = np.maximum(bounds[:, 1] - 4 - (cells.data[np.maximum(bounds[:, 1] - 2, 0)] == QUOTE), 0)
+    wide = (cells.data[last] == 0xEF) & (cells.data[last + 1] == 0xBC) & (cells.data[last + 2] >> 4 == 9)
+    for j in np.unique(js[wide]).tolist():
+        own = wide & (js == j)
+        plain, found = cell_text(cells._replace(bounds=bounds[own]), 0).cells(), np.empty((1, np.count_nonzero(own)))
+        _parse_rest(plain, indices([0]), styles[j : j + 1], np.arange(found.size, dtype=np.int32), found)
+        values[j, rows[own]] = found[0]
 
 
 def parse_column(cells: Cells, style: int) -> F64:

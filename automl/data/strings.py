@@ -1,5 +1,6 @@
 """Cells as spans of bytes: trimming, the spellings of missing, and hashing."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -189,3 +190,17 @@ def column_text(cells: Cells, column: int, exact: bool = False) -> Strings:
     strings = Strings(buffer(size), np.empty(len(cells.bounds) + 1, np.int32))
     _extract(cells, column, exact, *strings)
     return strings
+
+
+def cell_text(cells: Cells, column: int, exact: bool = False) -> Strings:
+    """Unless `exact`, in one Unicode form: systems differ in accents, no-break spaces and full-width letters."""
+    strings = column_text(cells, column, exact)
+    content = strings.data[: strings.offsets[-1]]
+    if exact or content.max(initial=0) < 128 or unicodedata.is_normalized("NFKC", str(content.data, errors="replace")):
+        return strings
+    return Strings.of([unicodedata.normalize("NFKC", strings.text(row)).strip() for row in range(strings.rows)])
+
+
+def loosely(text: str) -> str:
+    """Equal for texts that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from snugfit.trainers.registry import TRAINERS
 FORMAT = 1
 MODEL_FILE = "model.snug"
 MOST_DERIVED = 10_000
+Record = TypeVar("Record")
 
 
 class Member(NamedTuple):
@@ -120,8 +121,18 @@ def load_model(run: str | Path) -> Model:
     raise InputError(f"{path} has format {header['format']}, from a newer snugfit. Upgrade snugfit to use it.")
 
 
+def _typed(kind: type[Record], values: dict[str, Any]) -> Record:
+    """A dataclass of plain values and lists of them, with the types that it declares."""
+    for name, hint in get_type_hints(kind).items():
+        inner, value = get_args(hint), values[name]
+        allowed = (int, float) if float in (hint, *inner) else inner or (hint,)
+        if bool(inner) != isinstance(value, list) or any(type(v) not in allowed for v in (value if inner else [value])):
+            raise TypeError(f"{name} has the wrong type")
+    return kind(**values)
+
+
 def _assemble(header: dict[str, Any], groups: dict[str, Arrays]) -> Model:
-    encoder, target = Encoder.from_stored(header["encoder"], groups["encoder"]), Target(**header["target"])
+    encoder, target = Encoder.from_stored(header["encoder"], groups["encoder"]), _typed(Target, header["target"])
     recipes = {
         range(MOST_DERIVED).index(entry["first"]): RECIPES[entry["kind"]].from_stored(groups[f"recipe/{number}"])
         for number, entry in enumerate(header["recipes"])
@@ -133,13 +144,13 @@ def _assemble(header: dict[str, Any], groups: dict[str, Arrays]) -> Model:
         )
         for number, entry in enumerate(header["members"])
     ]
-    model = Model(encoder, recipes, members, target, LabelRule(**header["label"]), dict(header["about"]))
+    model = Model(encoder, recipes, members, target, _typed(LabelRule, header["label"]), dict(header["about"]))
     known = np.concatenate([encoder.features.number, indices(list(model._derived[0])) + encoder.total])
     complete = all(np.isin(member.predictor.columns, known).all() for member in members) and all(
         np.isin(recipe.features, encoder.features.number).all() and recipe.texts <= encoder.texts.keys()
         for recipe in recipes.values()
     )
-    classes_fit = len(target.shares) == len(target.classes) and repr(target.positive) in ("0", "1")
+    classes_fit = len(target.shares) == len(target.classes) and target.positive in (0, 1)
     if not complete or not classes_fit or target.task not in METRICS[target.metric].tasks:
         raise ValueError("its parts do not fit together")
     with np.errstate(all="ignore"):

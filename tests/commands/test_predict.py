@@ -190,3 +190,17 @@ def test_one_row_in_memory_is_predicted_as_in_a_batch(run):
     for row in range(len(frame)):
         for one in (frame[row : row + 1], frame[row : row + 1].to_dict("list")):
             np.testing.assert_allclose(model.predict_proba(one)[0], whole[row], atol=1e-6)
+
+
+def test_unicode_forms_predict_alike(run, tmp_path):
+    frame, wide = make_table(40, 2), {code: code + 0xFEE0 for code in range(33, 127)}
+    other = frame.assign(
+        city=frame.city.str.normalize("NFD").replace("Lima", "Lima".translate(wide)),
+        note=frame.note.str.replace(" ", "\xa0"),
+        size=frame["size"].astype(str).str.translate(wide),
+        day=frame.day.str.translate(wide),
+    )
+    other.to_csv(tmp_path / "other.csv", index=False)
+    model = library.load(run)
+    for data in (other, tmp_path / "other.csv"):
+        np.testing.assert_allclose(model.predict_proba(data), model.predict_proba(frame), atol=1e-6)
