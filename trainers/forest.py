@@ -16,7 +16,7 @@ from snugfit.trainers.tree.deep import LEAF, DeepTrees, Rules, Sample, Scratch, 
 from snugfit.trainers.tree.histogram import LOOKAHEAD
 
 LEAST_TREES = 20
-BYTES_A_ROW = 16  # of a typical fully grown tree
+BYTES_A_LEAF = 16  # typically, for each leaf that a tree could have
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,13 @@ class ForestSettings:
     resident_rows: int | None = setting(None, "Grow each tree on a subset of at most this many rows.", 100)
     model_mib: float = setting(8.0, "The most that one fit's trees take; leaves grow so that about 20 trees fit.", 0.01)
 
-    def leaf_rows(self, shape: Shape) -> int:
+    @property
+    def most_leaves(self) -> int:
         """A few fully grown trees would fill the model, and be no forest."""
-        fewest = BYTES_A_ROW * row_capacity(shape, self.resident_rows) * min(self.trees, LEAST_TREES)
-        return max(self.min_leaf_rows, int(fewest / (self.model_mib * MIB)))
+        return int(self.model_mib * MIB / BYTES_A_LEAF / min(self.trees, LEAST_TREES)) + 1
+
+    def leaf_rows(self, shape: Shape) -> int:
+        return max(self.min_leaf_rows, -(-row_capacity(shape, self.resident_rows) // self.most_leaves))
 
     def tries(self, shape: Shape) -> int:
         return max(1, round(shape.columns * self.column_share if self.column_share else shape.columns**0.5))
@@ -40,7 +43,7 @@ class ForestSettings:
     def tree_size(self, shape: Shape) -> tuple[int, int]:
         """The most nodes and entries of one tree."""
         rows = row_capacity(shape, self.resident_rows)
-        leaves = min(rows // self.leaf_rows(shape), 2**self.max_depth) + 1
+        leaves = min(rows // self.min_leaf_rows, self.most_leaves, 2**self.max_depth) + 1
         return 2 * leaves, min(rows, leaves * shape.outputs) + 1
 
     def tree_bytes(self, shape: Shape) -> int:
