@@ -101,8 +101,9 @@ class Forest:
         return float(1e-9 * (trees * (tree + 100 * shape.valid_rows) + windows * shape.rows * (shape.columns / 2 + 10)))
 
     def hasten(self, shape: Shape, settings: ForestSettings, factor: float) -> ForestSettings:
-        trees = max(min(settings.trees, LEAST_TREES), int(min(settings.trees, settings.trees_that_fit(shape)) / factor))
-        return replace(settings, trees=trees)
+        fitting = settings.trees_that_fit(shape)
+        least = min(settings.trees, LEAST_TREES, int(fitting / 2) + 1)
+        return replace(settings, trees=max(least, int(min(settings.trees, fitting) / factor)))
 
     def fit(self, rows: Rows, settings: ForestSettings, allowance: Allowance) -> Fit:
         (trees, hurried), objective = self._grow(rows, settings, allowance), rows.shape.objective

@@ -122,8 +122,9 @@ def _run(command: _Command, folder: RunFolder, state: RunState, setup: Setup) ->
     search = Search(config, folder, state, setup, executor, clock, listener)
     looking = min(0.02 * clock.seconds, 5.0) if setup.run.splits.folds else 0
     test_share = tests.size / max(command.data.size, 1)
-    reading = 0.5 + test_share * folder_size(command.data.folder) / TEST_BYTES_A_SECOND if tests.paths else 0
-    search.champion.other_seconds = looking + reading + COPYING_SECONDS * bool(_remote_out(config))
+    reading = 1 + test_share * folder_size(command.data.folder) / TEST_BYTES_A_SECOND if tests.paths else 0
+    search.champion.looking_seconds = looking
+    search.champion.other_seconds = reading + COPYING_SECONDS * bool(_remote_out(config))
     search.champion.test_rows = test_share * setup.shape.rows
     notes, top = list(setup.notes), []
     if looking and clock.left > 3:

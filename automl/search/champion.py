@@ -54,6 +54,7 @@ class Champion:
     refitted: bool = False
     last_gain: int = 0  # trials by then
     saving_seconds: float = 0.1
+    looking_seconds: float = 0.0  # for the top columns, which an overrun may take
     other_seconds: float = 0.0  # that the end of the run needs besides
     test_rows: float = 0.0  # that the final model must score
     _upkeep: float = 0.0
@@ -120,10 +121,12 @@ class Champion:
         if math.isinf(self.clock.seconds):
             return 0
         refitting = sum(trial.seconds + 0.1 for trial in self.to_refit(trials, ordered))
+        return 0.5 * self.saving_seconds + 1.2 * refitting + self.looking_seconds + self.kept_seconds(trials)
+
+    def kept_seconds(self, trials: list[Trial]) -> float:
+        """What no trial may run into. Test rows that would take most of the time are given up instead."""
         testing = self.test_rows * sum(trial.row_seconds for trial in trials if trial.number in self.blend.weights)
-        # Test rows that would take most of the time are given up, rather than the search.
-        ending = min(self.other_seconds + 1.2 * testing, MOST_ENDING_SHARE * self.clock.seconds)
-        return 1.5 * self.saving_seconds + 1.2 * refitting + ending
+        return self.saving_seconds + min(self.other_seconds + 1.2 * testing, MOST_ENDING_SHARE * self.clock.seconds)
 
     def adopt_refits(self, trials: list[Trial], stand_ins: dict[int, int]) -> None:
         if stand_ins:

@@ -181,7 +181,7 @@ class Search:
     def _submit(self, trial: Trial, job: TrialJob) -> None:
         self.folder.forget_trial(trial.number)
         # With no model yet, a late one is worth more than none.
-        patience = self.clock.left + (-self.champion.saving_seconds if self.champion.exists else 0.3)
+        patience = self.clock.left + (-self.champion.kept_seconds(self.trials) if self.champion.exists else 0.3)
         future = self.executor.submit(
             run_trial, self.run, job, seconds=patience, started=functools.partial(setattr, trial, "worker")
         )
@@ -264,7 +264,7 @@ class Search:
         self.champion.update(self.trials, final=True)
         stand_ins: dict[int, int] = {}
         for member in self.champion.to_refit(self.trials, self.config.order_by is not None):
-            seconds = self.clock.left - self.champion.saving_seconds - 0.3
+            seconds = self.clock.left - self.champion.kept_seconds(self.trials) - 0.3
             if seconds > 0.9 * member.seconds:
                 proposal = Proposal(member.trainer, member.settings, "refit", member.derived)
                 self._start(proposal, seconds, member.steps)

@@ -19,6 +19,14 @@ def fit(*arguments):
 
 Forest.fit = fit
 """
+STUCK = """
+import time
+from snugfit.automl.api import training
+from snugfit.trainers.forest import Forest
+
+Forest.fit = lambda *arguments: time.sleep(999)
+training.TEST_BYTES_A_SECOND = 1  # the most time is kept, so that a busy machine passes too
+"""
 WITHOUT_BACKSTOP = """
 from snugfit.automl.runtime import system
 import time
@@ -117,3 +125,9 @@ def test_an_endless_trial_ends_with_the_budget(table, tmp_path):
 def test_reading_that_cannot_end_in_time_is_refused_with_the_time_it_needs(tall, tmp_path, cache):
     result = snugfit("train", *[tall] * 400, "--label", "y", "--time", "6s", "--out", tmp_path / "run", code=3)
     assert "Reading the data needs about" in result.err and not (tmp_path / "run").exists()
+
+
+def test_a_trial_that_overruns_leaves_the_time_for_the_test_rows(table, tmp_path):
+    options = ["--label", "outcome", "--trainers", "gbdt,forest", "--time", "20s", "--test", table, "--json"]
+    result = snugfit("train", table, *options, "--out", tmp_path / "run", env=with_patch(tmp_path, STUCK)).json
+    assert result["trials"]["failed"] == 1 and result["test"]["rows"] == 1500

@@ -114,7 +114,7 @@ def test_ladder_descends_to_a_size_that_does_not_depend_on_the_rows(name):
 def test_hastening_lowers_the_cost(name):
     trainer, shape = TRAINERS[name], replace(problem("binary").shape, rows=10**6)
     settings = trainer.settings()
-    assert trainer.cost(shape, trainer.hasten(shape, settings, 3)) < 0.75 * trainer.cost(shape, settings)
+    assert trainer.cost(shape, trainer.hasten(shape, settings, 3)) < 0.6 * trainer.cost(shape, settings)
 
 
 def test_refuses_arrays_that_point_outside_the_page(name):
