@@ -34,7 +34,7 @@ def test_the_live_view_fits_80_by_24_and_honours_no_color(run, monkeypatch):
     assert not re.search(r"\x1b\[[\d;]*3\dm", capture.get())
     lines = re.sub(r"\x1b\[[\d;]*m", "", capture.get()).splitlines()
     assert len(lines) < 24 and max(map(len, lines)) <= 80
-    for word in ("256M of 512M", "ROC AUC 0.9000", "running", "Plan/used"):
+    for word in ("256M of 512M", "ROC AUC 0.9000", "running", "Plan/used", trials[3].trainer):
         assert word in "".join(lines)
 
 
