@@ -32,6 +32,14 @@ def write_json(path: Path, value: Any) -> None:
         unfinished.write_text(json.dumps(value, indent=1), encoding="utf-8")
 
 
+def write_records(path: Path, records: Iterable[Any]) -> None:
+    """A JSON list with one record on each line, which is never whole in memory."""
+    with replacing(path) as unfinished, unfinished.open("w", encoding="utf-8") as file:
+        file.write("[")
+        file.writelines(f"{',' * bool(place)}\n{json.dumps(record)}" for place, record in enumerate(records))
+        file.write("\n]\n")
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
 

@@ -11,7 +11,7 @@ from snugfit.automl.config_file import load_config
 from snugfit.automl.events import Listener, ignore
 from snugfit.automl.model.loaded import LoadedModel, load
 from snugfit.automl.model.tables import as_arrow, as_paths
-from snugfit.automl.runtime.reading import scratch_folder
+from snugfit.automl.runtime.staging import scratch_folder
 from snugfit.automl.search.run_folder import RunFolder
 
 TABLE_KEYS = ("data", "validation_data", "test")

@@ -18,7 +18,9 @@ from snugfit.automl.events import Note
 from snugfit.automl.model.model import model_path
 from snugfit.automl.runtime import model_jobs, read_jobs
 from snugfit.automl.runtime.executor import run_all, run_one
-from snugfit.automl.runtime.reading import Meter, Reading, located, spooled
+from snugfit.automl.runtime.meter import Meter
+from snugfit.automl.runtime.reading import Reading
+from snugfit.automl.runtime.staging import located, spooled
 from snugfit.automl.storage import replacing
 
 

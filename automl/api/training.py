@@ -21,7 +21,8 @@ from snugfit.automl.metrics import METRICS
 from snugfit.automl.runtime import model_jobs
 from snugfit.automl.runtime.executor import run_one, shed_leftovers
 from snugfit.automl.runtime.job import OutOfMemory, WorkerLost
-from snugfit.automl.runtime.reading import Prepared, Reading, located, spooled
+from snugfit.automl.runtime.reading import Prepared, Reading
+from snugfit.automl.runtime.staging import located, spooled
 from snugfit.automl.search.champion import Clock
 from snugfit.automl.search.loop import Search
 from snugfit.automl.search.publishing import leak_notes, top_columns
@@ -214,7 +215,7 @@ def dry_run(config: Config, caller: Caller) -> dict[str, Any]:
         search = Search(config, folder, state, setup, executor, command.clock, caller.listener)
         proposer, trials = search.planner.proposer, []
         for proposal in map(proposer.from_entry, proposer.entries) if setup.run.splits.folds else [proposer.plain()]:
-            decision = search.decide(proposal, len(search.planner.fits(proposal)), setup.shape)
+            decision = search.runner.decide(proposal, len(search.planner.fits(proposal)), setup.shape)
             resident = min(getattr(decision.settings, "resident_rows", None) or math.inf, setup.shape.rows)
             columns = min(getattr(decision.settings, "max_columns", None) or math.inf, setup.shape.columns)
             trials.append({

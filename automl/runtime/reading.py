@@ -4,11 +4,6 @@ import contextlib
 import hashlib
 import json
 import math
-import os
-import shutil
-import stat
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -26,11 +21,11 @@ from snugfit.automl.errors import BudgetError, InputError
 from snugfit.automl.events import Listener, Note, Stage
 from snugfit.automl.runtime import read_jobs, system
 from snugfit.automl.runtime.executor import Executor, run_all, run_one
+from snugfit.automl.runtime.meter import Meter
 from snugfit.automl.runtime.read_jobs import Files
-from snugfit.automl.units import MIB, format_duration
+from snugfit.automl.units import MIB
 
 LEAST_SHARD, MOST_SHARDS = 128 * MIB, 1000
-JUDGE_AFTER = 1.5  # seconds of reading, before its speed is held against the deadline
 
 
 @dataclass
@@ -38,68 +33,6 @@ class Prepared:
     folder: Path
     reused: bool
     size: int  # of the input
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Beside the caches: that disk is large and all workers see it, while /tmp is often memory."""
-    with contextlib.ExitStack() as stack:
-        try:
-            folder = stack.enter_context(caches.scratch())
-        except OSError:  # a read-only home does not stop a command that needs no cache
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", "snugfit-", ignore_cleanup_errors=True)))
-        yield folder
-
-
-def located(patterns: list[str], cluster: object) -> list[str]:
-    """A cluster's workers have other working folders."""
-    return [
-        os.path.abspath(pattern) if cluster and pattern != "-" and not is_remote(pattern) else pattern
-        for pattern in patterns
-    ]
-
-
-def spooled(patterns: list[str], scratch: Path) -> list[str]:
-    """The same list, with each pipe copied to a file, since input is read more than once."""
-
-    def spool(place: int, pattern: str) -> str:
-        if pattern != "-" and not (os.path.exists(pattern) and stat.S_ISFIFO(os.stat(pattern).st_mode)):
-            return pattern
-        with (
-            sys.stdin.buffer if pattern == "-" else open(pattern, "rb") as pipe,
-            open(scratch / f"pipe-{place}", "wb") as copy,
-        ):
-            shutil.copyfileobj(pipe, copy)
-        return copy.name
-
-    return [spool(place, pattern) for place, pattern in enumerate(patterns)]
-
-
-class Meter:
-    """Reports a pass over the input, and gives up early if the deadline cannot be met."""
-
-    advice = "Give more time, or run `snugfit prepare` first."
-
-    def __init__(
-        self, name: str, total: float, listener: Listener, deadline: float = math.inf, then: float = 0
-    ) -> None:
-        self.name, self.total, self.listener, self.deadline, self.then = name, total, listener, deadline, then
-        self.done, self.started = 0.0, time.monotonic()
-        self(0)
-
-    def __call__(self, amount: float) -> None:
-        self.done = min(self.done + amount, self.total)
-        self.listener(Stage(self.name, self.done, self.total))
-
-    def check(self) -> None:
-        now = time.monotonic()
-        if now > self.deadline or (now - self.started > JUDGE_AFTER and self.done):
-            left = (now - self.started) * (self.total / max(self.done, 0.01 * self.total, 1) - 1) + self.then
-            if now + 0.7 * left > self.deadline:  # the estimate may be somewhat high
-                raise BudgetError(
-                    f"Reading the data needs about {format_duration(left)} more, and --time leaves "
-                    f"{format_duration(max(self.deadline - now, 0))}. {self.advice}"
-                )
 
 
 @dataclass

@@ -1,7 +1,10 @@
 """The best model so far: which trials it is made of, and when it is saved."""
 
+import itertools
 import math
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from snugfit.automl.events import Best, Listener, Trial
@@ -36,8 +39,8 @@ def candidates(trials: list[Trial]) -> list[Trial]:
     ranked = sorted(
         (t for t in trials if t.state == "completed" and t.origin != "refit"), key=lambda t: (t.loss, t.number)
     )
-    rank = {t.number: sum(other.trainer == t.trainer for other in ranked[:place]) for place, t in enumerate(ranked)}
-    return [trial for place, trial in enumerate(ranked) if place < BEST_OVERALL or rank[trial.number] < BEST_OF_TRAINER]
+    ranks = defaultdict[str, Iterator[int]](itertools.count)
+    return [t for place, t in enumerate(ranked) if next(ranks[t.trainer]) < BEST_OF_TRAINER or place < BEST_OVERALL]
 
 
 @dataclass
@@ -49,6 +52,7 @@ class Champion:
     clock: Clock
     listener: Listener
     room: int  # for the members
+    ordered: bool  # validation is on the latest rows
     blend: Blend = field(default_factory=lambda: Blend({}))
     exists: bool = False
     refitted: bool = False
@@ -101,9 +105,9 @@ class Champion:
         run_one(self.executor, "Saving the model", publish, self.run, self.folder.model, found, trainers, about)
         self.exists = True
 
-    def to_refit(self, trials: list[Trial], ordered: bool) -> list[Trial]:
+    def to_refit(self, trials: list[Trial]) -> list[Trial]:
         """Members that should learn from the holdout too: always with ordered data, else where it is cheap."""
-        splits = self.run.splits
+        splits, ordered = self.run.splits, self.ordered
         if splits.folds != 1 or splits.external or (splits.valid_rows[0] < 0.05 * splits.trainable and not ordered):
             return []
         members = sorted(
@@ -117,11 +121,13 @@ class Champion:
                 left -= member.seconds
         return chosen
 
-    def closing_seconds(self, trials: list[Trial], ordered: bool) -> float:
+    def trial_seconds(self, trials: list[Trial]) -> float:
+        """What is left for trials, after what the end of the run needs."""
         if math.isinf(self.clock.seconds):
-            return 0
-        refitting = sum(trial.seconds + 0.1 for trial in self.to_refit(trials, ordered))
-        return 0.5 * self.saving_seconds + 1.2 * refitting + self.looking_seconds + self.kept_seconds(trials)
+            return math.inf
+        refitting = sum(trial.seconds + 0.1 for trial in self.to_refit(trials))
+        closing = 0.5 * self.saving_seconds + 1.2 * refitting + self.looking_seconds + self.kept_seconds(trials)
+        return self.clock.left - closing
 
     def kept_seconds(self, trials: list[Trial]) -> float:
         """What no trial may run into. Test rows that would take most of the time are given up instead."""

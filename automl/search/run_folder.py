@@ -24,7 +24,7 @@ from filelock import FileLock, Timeout
 from snugfit.automl.data.files import is_remote, public_name
 from snugfit.automl.errors import InputError
 from snugfit.automl.events import Trial
-from snugfit.automl.storage import read_json, write_json
+from snugfit.automl.storage import read_json, write_json, write_records
 
 FORMAT = 1
 MODEL, CONFIG, TRIALS, STATE, JOURNAL, WORK, LOCK = (
@@ -136,5 +136,5 @@ class RunFolder:
 
     def save(self, state: RunState, trials: list[Trial] | None = None) -> None:
         if trials is not None:
-            write_json(self.path / TRIALS, [vars(trial) for trial in trials])
+            write_records(self.path / TRIALS, map(vars, trials))
         write_json(self.path / STATE, asdict(state))
