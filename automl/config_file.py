@@ -95,7 +95,8 @@ def load_config(path: str | os.PathLike[str] | None, options: Mapping[str, Any],
 
 def _explain(error: ValidationError, path: object, lines: dict[Key, int]) -> str:
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")  # a misspelling explains the rest
-    cause, key = fault.get("ctx", {}).get("error"), tuple(str(part) for part in fault["loc"] if part != "[key]")
+    cause = fault.get("ctx", {}).get("error")
+    key = tuple(str(part) for part in fault["loc"] if part != "[key]")
     key += cause.key if isinstance(cause, SettingError) else ()
     key = key[1:] if key[:1] == ("settings",) and len(key) > 1 else key[:3]
     message = str(cause or fault["msg"]).removesuffix(".")

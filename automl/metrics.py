@@ -61,7 +61,8 @@ class Ranking:
                 odds = np.log(scores.clip(1e-30) / (1 - scores).clip(1e-30))
                 scores = 1 / (1 + np.exp(-np.round(odds / self._step) * self._step))
             self.scores, places = np.unique(scores, return_inverse=True)
-            self.weights, self._waiting = np.stack([np.bincount(places, side) for side in weights]), []
+            self.weights = np.stack([np.bincount(places, side) for side in weights])
+            self._waiting = []
         return self
 
     def curve(self) -> tuple[F64, F64]:

@@ -1,49 +1,73 @@
-"""Test error and peak memory on a folder of datasets, with techniques switched off in turn if asked.
+"""Test error and peak memory on a folder of datasets, and what each technique gains there.
 
-python benchmarks/accuracy.py FOLDER [--time 60s] [--max-mem 1G] [--only a,b] [--without]
+python benchmarks/accuracy.py FOLDER [--time 60s] [--max-mem 1G] [--only a,b] [--features]
 
 FOLDER holds NAME/train.csv.gz and NAME/test.csv.gz, and a manifest.json that lists each `name` and `label`.
+A trainer's gain is found by blending the run's trials again without it. With --features there is no search:
+three boosting trials run with all derived features, and again without each kind that they made.
 """
 
 import argparse
 import json
+import math
 import statistics
 import tempfile
+from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
+
+from snugfit.automl.features.rows import DERIVED_INDEX
+from snugfit.automl.model.model import load_model
+from snugfit.automl.search.champion import candidates
+from snugfit.automl.search.ensemble import blend
+from snugfit.automl.search.run_folder import RunFolder
+from snugfit.automl.storage import read_header
+from snugfit.trainers.registry import TRAINERS
 
 from harness import SNUGFIT, measure
 
-WITHOUT = {
-    "text": ["--set", "features=statistics,arithmetic"],
-    "statistics": ["--set", "features=text,arithmetic"],
-    "arithmetic": ["--set", "features=text,statistics"],
-    "mlp": ["--trainers", "gbdt,forest,linear"],
-    "forest": ["--trainers", "gbdt,linear,mlp"],
-    "linear": ["--trainers", "gbdt,forest,mlp"],
-}
+RECIPES = {"text": "TextScores", "statistics": "TargetStatistics", "arithmetic": "Arithmetic"}
 
 
-def errors(folder, entry, options):
-    """The reported error, the test error, and the measurement. For ROC AUC the error is 1 less it."""
-    with tempfile.TemporaryDirectory() as scratch:
-        train, test = (folder / entry["name"] / f"{part}.csv.gz" for part in ("train", "test"))
-        run = measure(
-            *SNUGFIT,
-            "train",
-            train,
-            "--label",
-            entry["label"],
-            *options,
-            "--out",
-            f"{scratch}/run",
-            "--json",
-            SNUGFIT_CACHE=scratch,
-        )
-        scores = (
-            run.json["score"],
-            measure(*SNUGFIT, "evaluate", f"{scratch}/run", test, "--json").json["metrics"][run.json["metric"]],
-        )
-    return *(1 - score if run.json["metric"] == "roc_auc" else score for score in scores), run
+def error(metric, score):
+    return 1 - score if metric == "roc_auc" else score
+
+
+def train(data, label, scratch, *options):
+    options = ["--label", label, *options, "--out", scratch / "run", "--overwrite", "--json"]
+    return measure(*SNUGFIT, "train", data / "train.csv.gz", *options, SNUGFIT_CACHE=str(scratch))
+
+
+def trainer_gains(folder):
+    run = SimpleNamespace(target=load_model(folder.path).target, work=folder.work)
+    kept = candidates(folder.trials())
+
+    def blended(trials):
+        found = blend(run, {trial.number: trial.model_bytes for trial in trials}, {}, math.inf)
+        return error(run.target.metric, found.score)
+
+    subsets = {name: [trial for trial in kept if trial.trainer != name] for name in TRAINERS} | {"ensemble": kept[:1]}
+    whole = blended(kept)
+    return {name: blended(trials) / whole for name, trials in subsets.items() if trials}
+
+
+def search(data, label, scratch, budget):
+    run = train(data, label, scratch, *budget)
+    metric = run.json["metric"]
+    tested = measure(*SNUGFIT, "evaluate", scratch / "run", data / "test.csv.gz", "--json").json["metrics"][metric]
+    print(f"reported {error(metric, run.json['score']):<10.5g} test {error(metric, tested):<10.5g} {run}", end="")
+    return trainer_gains(RunFolder(scratch / "run"))
+
+
+def feature_gains(data, label, scratch):
+    def without(left_out):
+        kinds = ",".join(kind for kind in RECIPES if kind != left_out)
+        found = train(data, label, scratch, "--trainers", "gbdt", "--trials", 3, "--set", f"features={kinds}").json
+        return error(found["metric"], found["score"])
+
+    whole = without(None)
+    used = {entry["kind"] for entry in read_header(scratch / "run" / "work" / DERIVED_INDEX)}
+    return {kind: without(kind) / whole for kind, recipe in RECIPES.items() if recipe in used}
 
 
 if __name__ == "__main__":
@@ -52,15 +76,17 @@ if __name__ == "__main__":
     parser.add_argument("--time", default="60s")
     parser.add_argument("--max-mem", default="1G")
     parser.add_argument("--only")
-    parser.add_argument("--without", type=lambda text: text.split(","), nargs="?", const=list(WITHOUT), default=[])
+    parser.add_argument("--features", action="store_true")
     args = parser.parse_args()
-    budget, ratios = ["--time", args.time, "--max-mem", args.max_mem], {name: [] for name in args.without}
+    budget, ratios = ["--time", args.time, "--max-mem", args.max_mem], defaultdict(list)
     for entry in json.loads((args.folder / "manifest.json").read_text()):
         if entry["name"] in args.only.split(",") if args.only else entry.get("ranked", True):
-            reported, tested, run = errors(args.folder, entry, budget)
-            for name, found in ratios.items():
-                found.append(errors(args.folder, entry, budget + WITHOUT[name])[0] / reported)
-            changes = " ".join(f"{name} {found[-1] - 1:+.1%}" for name, found in ratios.items())
-            print(f"{entry['name']:20} reported {reported:<10.5g} test {tested:<10.5g} {run} {changes}", flush=True)
+            print(f"{entry['name']:20}", end="")
+            with tempfile.TemporaryDirectory() as scratch:
+                problem = args.folder / entry["name"], entry["label"], Path(scratch)
+                gains = feature_gains(*problem) if args.features else search(*problem, budget)
+            print("", *(f"{name} {ratio - 1:+.1%}" for name, ratio in gains.items()), flush=True)
+            for name, ratio in gains.items():
+                ratios[name].append(ratio)
     for name, found in ratios.items():
-        print(f"without {name}: error {statistics.geometric_mean(found) - 1:+.1%}, at worst {max(found) - 1:+.1%}")
+        print(f"without {name}: error {statistics.geometric_mean(found) - 1:+.1%}, at most {max(found) - 1:+.1%}")

@@ -28,8 +28,10 @@ def table(folder, rows, columns, classes=2):
 def sweep(folder):
     rng, worst = np.random.default_rng(0), []
     for number in range(SWEEP):
-        trainer, columns = ("gbdt", "gbdt", "forest", "linear", "mlp", "gbdt")[number % 6], int(2 ** rng.uniform(3, 10))
-        rows, classes = int(min(2 ** rng.uniform(20, 25) / columns, 1e6)), int(rng.choice([2, 2, 5]))
+        trainer = ("gbdt", "gbdt", "forest", "linear", "mlp", "gbdt")[number % 6]
+        columns = int(2 ** rng.uniform(3, 10))
+        rows = int(min(2 ** rng.uniform(20, 25) / columns, 1e6))
+        classes = int(rng.choice([2, 2, 5]))
         settings = {
             "gbdt": {
                 "trees": 12,

@@ -47,7 +47,8 @@ def theirs(problem, fit, chances, repeats=1):
 
 
 def forest(problem):
-    (x, y), peer = problem.training, RandomForestClassifier(TREES, min_samples_leaf=LEAF_ROWS, n_jobs=2)
+    (x, y) = problem.training
+    peer = RandomForestClassifier(TREES, min_samples_leaf=LEAF_ROWS, n_jobs=2)
     learner = ydf.RandomForestLearner(
         "y",
         num_trees=TREES,
@@ -85,7 +86,8 @@ def linear(problem):
 
 def network(problem):
     scaler = StandardScaler().fit(problem.training[0])
-    x, y = torch.from_numpy(scaler.transform(problem.training[0])), torch.from_numpy(problem.training[1])
+    x = torch.from_numpy(scaler.transform(problem.training[0]))
+    y = torch.from_numpy(problem.training[1])
 
     def fit():
         layers = [

@@ -73,9 +73,7 @@ class Problem:
 
     def loss(self, margins):
         """Log loss, or the RMSE of the standardised label. `margins` is [rows] or [rows, classes]."""
-        margins, y = (
-            np.ascontiguousarray(margins.reshape(len(margins), -1).T, np.float32),
-            self.y[self.train :].astype(np.float32),
-        )
+        margins = np.ascontiguousarray(margins.reshape(len(margins), -1).T, np.float32)
+        y = self.y[self.train :].astype(np.float32)
         mean = derivatives(self.objective.loss(), margins, y, np.ones_like(y))[0] / len(y)
         return (2 * mean) ** 0.5 if self.objective.task == "regression" else mean

@@ -25,11 +25,9 @@ class LineView:
             case Stage():
                 now = time.monotonic()
                 if event.name != self._stage:
-                    self._stage, self._began, self._printed = (
-                        event.name,
-                        now,
-                        now - PROGRESS_SECONDS * (not event.in_bytes),
-                    )
+                    self._stage = event.name
+                    self._began = now
+                    self._printed = now - PROGRESS_SECONDS * (not event.in_bytes)
                 if event.total and now - self._printed >= PROGRESS_SECONDS:
                     self._printed = now
                     return f"{event.name}: {stage_progress(event, now - self._began)}"

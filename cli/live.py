@@ -24,7 +24,9 @@ class LiveView:
     def __init__(self) -> None:
         self.console = Console(stderr=True, highlight=False)
         self._started: Started | None = None
-        self._stage, self._stage_began, self._origin = Stage("Starting"), time.monotonic(), time.monotonic()
+        self._stage = Stage("Starting")
+        self._stage_began = time.monotonic()
+        self._origin = time.monotonic()
         self._trials: dict[int, Trial] = {}
         self._bests: list[Best] = []
         self._memory: dict[str, int] = {}
@@ -69,10 +71,8 @@ class LiveView:
         if started := self._started:
             for worker, used in list(self._memory.items())[:6]:
                 gauge(worker or "Memory", used, started.cap, f"{format_size(used)} of {format_size(started.cap)}")
-            spent, done = (
-                now - self._origin,
-                sum(t.state not in ("running", "skipped") for t in list(self._trials.values())),
-            )
+            spent = now - self._origin
+            done = sum(t.state not in ("running", "skipped") for t in list(self._trials.values()))
             if started.seconds:
                 gauge("Time", spent, started.seconds, f"{format_duration(spent)} of {format_duration(started.seconds)}")
             elif self._trials and started.trials:

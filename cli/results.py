@@ -186,7 +186,8 @@ def explained(result: Result) -> None:
 def leaderboard(runs: list[Result]) -> None:
     for run in runs:
         weights = {member["trial"]: member["weight"] for member in run["members"]}
-        trials, narrow = [Trial(**trial) for trial in run["trials"]], sys.stdout.isatty() and Console().width < 100
+        trials = [Trial(**trial) for trial in run["trials"]]
+        narrow = sys.stdout.isatty() and Console().width < 100
         _print(Text(literal(run["run"]), "bold"), trial_table(trials, weights, narrow=narrow), "")
     rows = (
         (r["run"], r["metric"] or "-", number(r["score"]), len(r["trials"]), format_duration(r["seconds"]), r["state"])

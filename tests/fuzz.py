@@ -56,11 +56,9 @@ def _mutate_header(value, chance):
 
 def try_model(chance, path, stored=read_archive(STORED / "model.snug") if STORED.exists() else None):  # noqa: B008
     """Most changes are made inside a valid zip, since its checksums would catch the others."""
-    header, groups, roll = (
-        copy.deepcopy(stored[0]),
-        {name: dict(arrays) for name, arrays in stored[1].items()},
-        chance.random(),
-    )
+    header = copy.deepcopy(stored[0])
+    groups = {name: dict(arrays) for name, arrays in stored[1].items()}
+    roll = chance.random()
     arrays = chance.choice(list(groups.values()))
     array = arrays[name := chance.choice(list(arrays))].copy()
     if roll < 0.25:

@@ -152,7 +152,8 @@ class Forest:
                     break
                 trees.append(tree)
                 room, share = room - size, share - size
-                hurried, last = allowance.seconds_left < 2 * (time.monotonic() - last), time.monotonic()
+                hurried = allowance.seconds_left < 2 * (time.monotonic() - last)
+                last = time.monotonic()
                 if hurried or share < size:
                     break
             if hurried or room < size:
@@ -163,7 +164,8 @@ class Forest:
         return arrays
 
     def predictor(self, arrays: Arrays, columns: int, outputs: int) -> ForestPredictor:
-        nodes, amounts = expect(arrays["nodes"], np.int32, None, 3), expect(arrays["amounts"], np.float32, None)
+        nodes = expect(arrays["nodes"], np.int32, None, 3)
+        amounts = expect(arrays["amounts"], np.float32, None)
         roots = expect(arrays["roots"], np.int32, None, within=(0, len(nodes)))
         entries = expect(arrays["outputs"], np.int32, len(amounts), within=(0, outputs))
         prior = expect(arrays["prior"], np.float32, outputs if arrays["prior"].size else 0)

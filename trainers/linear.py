@@ -106,7 +106,8 @@ class _Resident:
                 _look_up(self.codes, start, self.design.offsets, weights, scores)
             total += loss_gradients(self.loss, scores, self.target[span], self.weight[span], gradient, hessian)
             amounts, block = hessian if curvature else gradient, np.zeros_like(weights)
-            block[:, :numbers], block[:, -1] = amounts @ (values**2 if curvature else values).T, amounts.sum(axis=1)
+            block[:, :numbers] = amounts @ (values**2 if curvature else values).T
+            block[:, -1] = amounts.sum(axis=1)
             if len(self.codes):
                 _tally(self.codes, start, self.design.offsets, amounts, block)
             sums += block
@@ -163,7 +164,9 @@ class Linear:
         return replace(settings, iterations=max(8, int(min(settings.iterations, 30) / factor)))
 
     def fit(self, rows: Rows, settings: LinearSettings, allowance: Allowance) -> Fit:
-        shape, design, loss = rows.shape, Design.of(rows.shape), rows.shape.objective.loss(settings.loss)
+        shape = rows.shape
+        design = Design.of(rows.shape)
+        loss = rows.shape.objective.loss(settings.loss)
         resident = _Resident(design, loss, **self.plan(shape, settings, 1).allocate())
         capacity = row_capacity(shape, settings.resident_rows)
         strengths = PATH if shape.valid_rows or allowance.steps is not None else PATH[-1:]
@@ -202,10 +205,8 @@ class Linear:
         )
         expect(np.diff(design.offsets), np.int32, None, within=(1, 257))
         weights = expect(arrays["path"], np.float32, None, outputs, design.size)[-1]
-        scaling, offset = (
-            expect(arrays["scaling"], np.float32, len(numbers), 5),
-            expect(arrays["offset"], np.float32, 1),
-        )
+        scaling = expect(arrays["scaling"], np.float32, len(numbers), 5)
+        offset = expect(arrays["offset"], np.float32, 1)
         return LinearPredictor(indices(np.union1d(numbers, lookups)), design, scaling, weights, offset)
 
 

@@ -58,7 +58,8 @@ class MemoryRows:
             for span in spans
         ]
         train, valid = (int(np.count_nonzero(labels.role == role)) for role in (TRAIN, VALID))
-        bins, gaps = codes.max(axis=1).astype(np.int32) + 1, (codes.min(axis=1) == 0).astype(np.uint8)
+        bins = codes.max(axis=1).astype(np.int32) + 1
+        gaps = (codes.min(axis=1) == 0).astype(np.uint8)
         self.shape = Shape(train, valid, bins, categorical, gaps, objective, self.pages[0].rows)
 
     @contextlib.contextmanager

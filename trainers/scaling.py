@@ -17,7 +17,8 @@ def fit_scaling(values: F32x2, squash: bool) -> F32x2:
     for first in range(0, len(values), step):
         sample = np.sort(values[first : first + step, :: -(-values.shape[1] // SAMPLE)].clip(-1e15, 1e15), axis=1)
         finite = np.abs(sample) < 1e15
-        start, count = (sample == -1e15).sum(axis=1, keepdims=True), finite.sum(axis=1, keepdims=True)
+        start = (sample == -1e15).sum(axis=1, keepdims=True)
+        count = finite.sum(axis=1, keepdims=True)
         places = (start + np.maximum(count - 1, 0) * np.linspace(0, 1, 5)).astype(int).clip(0, sample.shape[1] - 1)
         low, lower, median, upper, high = np.where(count > 0, np.take_along_axis(sample, places, axis=1), 0).T
         offsets = np.where(finite, sample - median[:, None], 0)

@@ -32,7 +32,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.n_features_in_ = table.num_columns
         options |= options.pop("options") or {}
         if sample_weight is not None:
-            table, options["weight"] = table.append_column(WEIGHT, pa.array(np.asarray(sample_weight, float))), WEIGHT
+            table = table.append_column(WEIGHT, pa.array(np.asarray(sample_weight, float)))
+            options["weight"] = WEIGHT
         with tempfile.TemporaryDirectory() as folder:
             run = train(
                 table.append_column(LABEL, pa.array(labels)), LABEL, task=task, out=Path(folder, "run"), **options

@@ -62,10 +62,8 @@ def check_destination(out: str, inputs: list[str]) -> None:
 def predict(use: Use, out: str | None, keep: list[str], caller: Caller) -> int:
     """Returns the number of rows. Nothing is written unless all of them are."""
     with model_session(use, caller, "Predicting") as (current, request, meter), contextlib.ExitStack() as stack:
-        executor, name = (
-            current.executor,
-            files.public_name(out).partition("?")[0] if out and files.is_remote(out) else out or "",
-        )
+        executor = current.executor
+        name = files.public_name(out).partition("?")[0] if out and files.is_remote(out) else out or ""
         check_destination(out or "-", [*request.paths, str(request.model)])
         in_place = out is not None and not files.is_remote(out) and (not os.path.exists(out) or os.path.isfile(out))
         whole = (

@@ -29,6 +29,7 @@ from snugfit.automl.search.publishing import leak_notes, top_columns
 from snugfit.automl.search.run_folder import CONFIG, RunFolder, RunState
 from snugfit.automl.search.summary import summarise
 from snugfit.automl.search.validation import Setup, Wishes, set_up
+from snugfit.automl.storage import read_header
 from snugfit.automl.units import MIB, format_duration
 
 UNTIMED_CORE_SECONDS = 240.0  # what folds and features are scaled to when there is no deadline
@@ -105,10 +106,8 @@ def _command(config: Config, caller: Caller, state: RunState) -> Iterator[_Comma
             spooled(config.data, current.scratch), config.validation_data, config.max_disk, state.cache_key
         ) as data:
             if state.seconds is None and state.trials is None and config.validation != 0:
-                state.seconds, state.patient = (
-                    round(clock.spent) + _default_seconds(folder_size(data.folder) * 4),
-                    False,
-                )
+                state.seconds = round(clock.spent) + _default_seconds(folder_size(data.folder) * 4)
+                state.patient = False
                 clock.seconds = state.seconds
                 caller.listener(Started(current.executor.budget.cap, state.seconds, None, clock.spent))
             yield _Command(config, caller, current, clock, reading, data)
@@ -193,7 +192,8 @@ def resume(folder: RunFolder, options: dict[str, Any], caller: Caller) -> dict[s
         if any(value is not None for value in given.values()):
             done = sum(trial.state != "skipped" and trial.origin != "refit" for trial in folder.trials())
             state.seconds = None if given["time"] is None else state.spent + (config.time or 0)
-            state.trials, state.patient = None if given["trials"] is None else done + (config.trials or 0), True
+            state.trials = None if given["trials"] is None else done + (config.trials or 0)
+            state.patient = True
         elif state.summary:
             caller.listener(Note("This run has spent its budget. Give it more with --time or --trials."))
             return state.summary
@@ -203,7 +203,10 @@ def resume(folder: RunFolder, options: dict[str, Any], caller: Caller) -> dict[s
             raise InputError(f"{folder.work} is gone, so the run cannot go on. Its model still works.")
         folder.tidy()
         with _command(config, caller, state) as command:
-            return _run(command, folder, state, command.set_up(folder.work, state))
+            setup = command.set_up(folder.work, state)
+            if folder.model.exists() and read_header(folder.model)["encoder"]["total"] != setup.shape.columns:
+                raise InputError("This snugfit finds other columns in the data than the run did. Train a new run.")
+            return _run(command, folder, state, setup)
 
 
 def dry_run(config: Config, caller: Caller) -> dict[str, Any]:

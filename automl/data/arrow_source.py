@@ -32,13 +32,24 @@ from snugfit.trainers.draws import row_draws
 OPEN_COLUMNS = 64  # an open Parquet column holds a page and a dictionary, about a megabyte in all
 
 
+def _spelled(cell: Any) -> str:
+    """A list of tags or a record as words, and bytes with escapes for what is not UTF-8."""
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    items = [f"{name}_{value}" for name, value in cell.items()] if isinstance(cell, dict) else cell or ()
+    return " ".join(map(str, items))
+
+
 def _as_text(array: Any) -> Any:
+    if isinstance(array, pa.ExtensionArray):
+        is_uuid = array.type.extension_name == "arrow.uuid"
+        array = pa.array([cell and str(cell) for cell in array.to_pylist()], pa.string()) if is_uuid else array.storage
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if pa.types.is_timestamp(array.type):  # in UTC, whatever the machine knows of zones
         array = array.cast(pa.timestamp(array.type.unit))
-    if pa.types.is_nested(array.type):  # a list of tags reads as text
-        array = pa.array([" ".join(map(str, items or ())) for items in array.to_pylist()], pa.string())
+    if pa.types.is_nested(array.type) or "binary" in str(array.type):
+        array = pa.array(list(map(_spelled, array.to_pylist())), pa.string())
     if pa.types.is_boolean(array.type):  # as Python and pandas spell them
         array = pa.DictionaryArray.from_arrays(array.cast(pa.int8()), pa.array(["False", "True"])).dictionary_decode()
     return array.cast(pa.string())
@@ -208,7 +219,8 @@ class ArrowSource:
             picks = np.flatnonzero(row_draws(seed, block.start, block.rows) < share)
             batch = pa.RecordBatch.from_arrays(list(block.arrays.values()), self.columns)
             waiting.append(batch.take(pa.Array.from_buffers(pa.int64(), len(picks), [None, pa.py_buffer(picks)])))
-            sampled, writer = sampled + len(picks), writer or pa.ipc.new_stream(str(sample_path), batch.schema)
+            sampled = sampled + len(picks)
+            writer = writer or pa.ipc.new_stream(str(sample_path), batch.schema)
             if (
                 block.start + block.rows == rows
                 or len(waiting) * len(self.columns) > 20_000

@@ -25,7 +25,8 @@ class Bins(NamedTuple):
 
     @staticmethod
     def empty(columns: int, codes: int) -> "Bins":
-        edges, centres = np.full((columns, 16 + codes), np.inf, np.float32), np.zeros((columns, codes), np.float32)
+        edges = np.full((columns, 16 + codes), np.inf, np.float32)
+        centres = np.zeros((columns, codes), np.float32)
         return Bins(np.zeros(columns), edges, centres, np.full(columns, 2, np.int32))
 
     def take(self, columns: Array | slice) -> "Bins":
@@ -80,7 +81,8 @@ def _fit(ordered: F64x2, whole: int, bins: Bins, distinct: I32) -> None:
                 centres[made + 1], start, total, spent = total / (i + 1 - start), i + 1, 0.0, reach
                 if i + 1 < count or not whole:
                     middle = f32(here / 2 + following / 2)
-                    edges[made], centres[made + 2] = middle if middle < f32(following) else f32(here), following
+                    edges[made] = middle if middle < f32(following) else f32(here)
+                    centres[made + 2] = following
                     made += 1
         bins.origin[column], bins.counts[column] = origin, made + 2
         for group in range(centres.size // 16):

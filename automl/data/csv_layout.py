@@ -69,7 +69,8 @@ def _look_from(tokens: Tokens, row: int) -> tuple[Array, Array, Array]:
     cells = tokens.cells._replace(bounds=tokens.cells.bounds[row : row + 21])
     columns = np.arange(min(cells.bounds.shape[1] - 1, 200), dtype=np.int32)
     as_point, as_comma = (parse_numbers(cells, columns, np.full(len(columns), s, np.uint8)) for s in (POINT, COMMA))
-    typed, words = ~np.isnan(as_point) | ~np.isnan(as_comma), [column_text(cells, column) for column in columns]
+    typed = ~np.isnan(as_point) | ~np.isnan(as_comma)
+    words = [column_text(cells, column) for column in columns]
     for column in np.flatnonzero(~typed.any(axis=1)):
         typed[column] = ~np.isnan(
             np.fmax(parse_dates(words[column], DAY_FIRST), parse_dates(words[column], MONTH_FIRST))
@@ -86,7 +87,8 @@ def _typed_below(typed: Array, keys: Array) -> Array:
 def _is_units(tokens: Tokens, row: int) -> bool:
     """Words such as kg over every column of numbers, and nothing that the rows below repeat."""
     typed, keys, _ = _look_from(tokens, row)
-    words, repeats = _typed_below(typed, keys), (keys[:, 1:] == keys[:, :1]).any(axis=1) & (keys[:, 0] != 0)
+    words = _typed_below(typed, keys)
+    repeats = (keys[:, 1:] == keys[:, :1]).any(axis=1) & (keys[:, 0] != 0)
     telling = words.sum() > 1 or words.sum() == np.count_nonzero(keys[:, 0]) == 1 < len(keys)
     return bool(typed.shape[1] > 5 and telling and not typed[:, 0].any() and not repeats.any())
 
@@ -116,7 +118,8 @@ def find_layout(name: str, data: U8, stop: int, final: bool, dialect: Dialect, e
         raise InputError(f"{name} has {counts.max():,} columns; the limit is {MAX_COLUMNS:,}. Sparse data fits LibSVM.")
     tokens = tokenize(data, start, stop, separator, int(counts.max()), len(counts), final)
     filled = [int(np.count_nonzero(_row_text(tokens, row).lengths)) for row in range(len(counts))]
-    usual_fields, usual_filled = int(np.median(counts[len(counts) // 2 :])), np.median(filled[len(counts) // 2 :])
+    usual_fields = int(np.median(counts[len(counts) // 2 :]))
+    usual_filled = np.median(filled[len(counts) // 2 :])
     full = (counts >= usual_fields) & (np.array(filled) >= min(max(0.6 * usual_filled, 2), max(filled)))
     first = int(full.argmax()) if full[:TITLE_ROWS].any() else 0
 

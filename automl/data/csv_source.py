@@ -113,7 +113,8 @@ class CsvSource:
             at_end = stop < len(rest) + wanted
             ended = at_end or (span.stop is not None and offset + stop > span.stop)
             stop, start = stop - (ended and not at_end), 0
-            per_byte, stored = (stream.stored_position - stored) / max(stop - len(rest), 1), stream.stored_position
+            per_byte = (stream.stored_position - stored) / max(stop - len(rest), 1)
+            stored = stream.stored_position
             while (rows := tokenize(data, start, stop, self.separator, 0, most_rows, ended)).consumed > start:
                 length = rows.consumed - start
                 yield Piece(data, start, rows, offset, line, at_end and rows.consumed == stop, length * per_byte)
@@ -136,7 +137,8 @@ class CsvSource:
                     sample.write(copy[: copy_rows(piece.data, found, picks, copy)].data)
                 rows, sampled = rows + len(found), sampled + len(picks)
                 progress(piece.size)
-            scanned, starts = replace(self, encoding=stream.encoding), starts if stream.seekable else starts[:1]
+            scanned = replace(self, encoding=stream.encoding)
+            starts = starts if stream.seekable else starts[:1]
         stops = [*(span.start for span in starts[1:]), None]
         spans = [
             s._replace(stop=stop, size=(stop or self.size) - s.start) for s, stop in zip(starts, stops, strict=True)

@@ -150,6 +150,7 @@ def _moments(dataset: Dataset) -> dict[str, float]:
             sums += offsets.sum(axis=1), (offsets**2).sum(axis=1)
     if not dataset.schema.label.amounts:
         return {"weight": weight / rows}
-    means, deviations = centres + sums[0] / rows, np.sqrt(np.maximum(sums[1] / rows - (sums[0] / rows) ** 2, 0))
+    means = centres + sums[0] / rows
+    deviations = np.sqrt(np.maximum(sums[1] / rows - (sums[0] / rows) ** 2, 0))
     names = "low", "high", "weight", "mean", "log_mean", "deviation", "log_deviation"
     return dict(zip(names, [low, high, weight / rows, *means.tolist(), *deviations.tolist()], strict=True))

@@ -42,7 +42,8 @@ def _parse(cells: Cells, columns: I32, styles: U8, scratch: I64x2, results: F64,
     for done in range(0, values.size, BATCH):
         count = min(BATCH, values.size - done)
         for i in range(count):
-            start, stop = i64(cells.bounds[row, columns[j]]), i64(cells.bounds[row, columns[j] + 1]) - 1
+            start = i64(cells.bounds[row, columns[j]])
+            stop = i64(cells.bounds[row, columns[j] + 1]) - 1
             negative, mark = i64(data[start] == 45), 46 - 2 * (styles[j] & COMMA)
             length, end = max(stop - start - negative, 0) * (stop >= 24), max(stop, 24)
             if styles[j] & SURVEY and length > 1:  # it may be a code

@@ -72,7 +72,8 @@ class Encoded(NamedTuple):
     @staticmethod
     def join(parts: list["Encoded"]) -> "Encoded":
         codes = np.hstack([part.codes for part in parts])
-        fine, keys = np.hstack([part.fine for part in parts]), np.hstack([part.keys for part in parts])
+        fine = np.hstack([part.fine for part in parts])
+        keys = np.hstack([part.keys for part in parts])
         texts = [Strings.join(column) for column in zip(*(part.texts for part in parts), strict=True)]
         return Encoded(sum(part.rows for part in parts), codes, fine, keys, texts)
 
@@ -143,7 +144,9 @@ class Encoder:
         strings = functools.lru_cache(1)(lambda column: block.strings(int(columns[column])))
         instants = functools.lru_cache(1)(lambda column, style: dates.parse_dates(strings(column), style))
         for place in others.tolist():
-            column, part, style = int(features.column[place]), int(features.part[place]), int(features.style[place])
+            column = int(features.column[place])
+            part = int(features.part[place])
+            style = int(features.style[place])
             if part == CATEGORY:
                 self._encode_keys(strings(column).keys(style), place, encoded, observed)
             elif part == WORDS:  # it follows its column's number
@@ -190,10 +193,8 @@ class Encoder:
         """An encoder that reads only the columns behind these features and texts."""
         kept = np.isin(self.features.number, numbers)
         kept[:-1] |= (kept & (self.features.part == WORDS))[1:]
-        features, used_texts = (
-            Features._make(part[kept] for part in self.features),
-            {t: self.texts[t] for t in sorted(texts)},
-        )
+        features = Features._make(part[kept] for part in self.features)
+        used_texts = {t: self.texts[t] for t in sorted(texts)}
         columns = np.union1d(features.column, indices(list(used_texts.values())))
         return Encoder(
             [self.names[column] for column in columns],
@@ -219,7 +220,9 @@ class Encoder:
     @staticmethod
     def from_stored(header: dict[str, Any], arrays: Arrays) -> "Encoder":
         """Raises ValueError unless the arrays are safe to hand to kernels."""
-        names, total, count = [str(name) for name in header["names"]], int(header["total"]), len(arrays["number"])
+        names = [str(name) for name in header["names"]]
+        total = int(header["total"])
+        count = len(arrays["number"])
         limits = {"number": total, "column": len(names), "part": CALENDAR + len(dates.PARTS), "style": 16}
         features = Features(*(
             expect(arrays[name], np.int32 if place < 2 else np.uint8, count, within=(0, limits.get(name, 2)))

@@ -63,7 +63,8 @@ def _find_pairs(data: U8, offsets: I32, starts: I32, bounds: I32x2) -> int:
 
 
 def parse_pairs(strings: Strings) -> Sparse:
-    starts, bounds = np.empty(strings.rows + 1, np.int32), np.empty((strings.offsets[-1] // 2 + 1, 3), np.int32)
+    starts = np.empty(strings.rows + 1, np.int32)
+    bounds = np.empty((strings.offsets[-1] // 2 + 1, 3), np.int32)
     cells = Cells(strings.data, bounds[: _find_pairs(*strings, starts, bounds)], False)
     features, values = np.nan_to_num(
         parse_numbers(cells, indices([0, 1]), np.zeros(2, np.uint8)), False, 0, 1e15, -1e15

@@ -125,7 +125,8 @@ def _parse_any(cells: Cells, start: int, stop: int, style: int) -> float:
         return float(_MARKS[0])
     if style & SURVEY and not fraction and (grouped or digits > 15 or (digits > 1 and data[start] == 48)):
         return float(_MARKS[2 if grouped else 1])
-    power, beyond = float(POWERS[min(abs(scale), 308)]), float(POWERS[min(max(abs(scale) - 308, 0), 308)])
+    power = float(POWERS[min(abs(scale), 308)])
+    beyond = float(POWERS[min(max(abs(scale) - 308, 0), 308)])
     if scale >= 0:
         return sign * mantissa * power * min(beyond, 10.0) if mantissa else 0.0
     return sign * (mantissa / power) * (1 / beyond)
@@ -156,7 +157,8 @@ def _parse_full_width(cells: Cells, columns: I32, styles: U8, words: I32, values
     wide = (cells.data[last] == 0xEF) & (cells.data[last + 1] == 0xBC) & (cells.data[last + 2] >> 4 == 9)
     for j in np.unique(js[wide]).tolist():
         own = wide & (js == j)
-        plain, found = cell_text(cells._replace(bounds=bounds[own]), 0).cells(), np.empty((1, np.count_nonzero(own)))
+        plain = cell_text(cells._replace(bounds=bounds[own]), 0).cells()
+        found = np.empty((1, np.count_nonzero(own)))
         _parse_rest(plain, indices([0]), styles[j : j + 1], np.arange(found.size, dtype=np.int32), found)
         values[j, rows[own]] = found[0]
 

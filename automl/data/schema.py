@@ -49,7 +49,8 @@ class Schema:
     @staticmethod
     def load(path: Path) -> "Schema":
         header, groups = read_archive(path)
-        encoder, label = Encoder.from_stored(header.pop("encoder"), groups["encoder"]), header.pop("label")
+        encoder = Encoder.from_stored(header.pop("encoder"), groups["encoder"])
+        label = header.pop("label")
         return Schema(encoder, label=label and LabelRule(**label), **header)
 
 
@@ -71,7 +72,9 @@ class _Builder:
 
     def add_numbers(self, columns: Array, part: int, style: int, values: F64x2, droppable: Array) -> None:
         bins, distinct = fit_bins(values, self.codes, self.sample.whole)
-        gaps, kept, many = np.isnan(values).sum(axis=1) > 0, np.ones(len(columns), bool), distinct >= self.codes - 2
+        gaps = np.isnan(values).sum(axis=1) > 0
+        kept = np.ones(len(columns), bool)
+        many = distinct >= self.codes - 2
         for j in np.flatnonzero(droppable & ((distinct + gaps <= 1) | (distinct == values.shape[1]))):
             if self.sample.whole and distinct[j] + gaps[j] <= 1:
                 kept[j], self.reasons[columns[j]] = False, "constant" if distinct[j] else "empty"
@@ -128,7 +131,8 @@ def _plain_columns(sample: Sample, candidates: I32) -> Iterator[tuple[I32, F64x2
     for group, values in sample.numbers(candidates, POINT | SURVEY):
         if not values.shape[1]:
             raise InputError(f"{sample.scans[0].source.name} has a header but no rows.")
-        marks, filled = (values.view(np.int64) > _QUIET_NAN).any(axis=1), ~np.isnan(values).all(axis=1)
+        marks = (values.view(np.int64) > _QUIET_NAN).any(axis=1)
+        filled = ~np.isnan(values).all(axis=1)
         yield group, values, np.asarray(filled & ~marks)
 
 
@@ -152,7 +156,8 @@ def infer_schema(sample: Sample, options: ReadOptions, every_column: bool = Fals
 
     stated = None if options.dialect.decimal is None else COMMA if options.dialect.decimal == "," else POINT
     free = indices([column for column in range(len(names)) if column not in aside and column not in hints])
-    hard, with_points = [column for column in hints if column not in aside and hints[column] != "ignored"], []
+    hard = [column for column in hints if column not in aside and hints[column] != "ignored"]
+    with_points = []
     for group, values, plain in _plain_columns(sample, free):
         # 1.234 is a thousand where commas mark decimals, so such columns wait until the mark is known.
         head = np.nan_to_num(values[:, :40], posinf=0, neginf=0)

@@ -77,7 +77,8 @@ def _parse(schema: Schema, columns: I32, chunk: Chunk) -> _Parsed:
     arrays = _section_arrays(schema, block, columns, encoded, labelled) | {"target": targets.values[None]}
     texts = encoded.texts
     if not labelled.all():
-        arrays, texts = {name: a[:, labelled] for name, a in arrays.items()}, [text.take(labelled) for text in texts]
+        arrays = {name: a[:, labelled] for name, a in arrays.items()}
+        texts = [text.take(labelled) for text in texts]
     return _Parsed(block.rows, block.skipped, observed, arrays, texts, targets, chunk.size)
 
 
@@ -227,7 +228,8 @@ def read_rows(path: str, offset: int, places: I32, result: Array, stride: int | 
         return
     length = result[0].nbytes
     starts = [0, *(np.flatnonzero(np.diff(places) != 1) + 1).tolist()] if stride is None else list(range(len(places)))
-    space, offsets = result.data.cast("B"), (offset + places[starts].astype(np.int64) * (stride or length)).tolist()
+    space = result.data.cast("B")
+    offsets = (offset + places[starts].astype(np.int64) * (stride or length)).tolist()
     with open(path, "rb", buffering=0) as file:
         for start, stop, at in zip(starts, [*starts[1:], len(places)], offsets, strict=True):
             file.seek(at)

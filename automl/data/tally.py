@@ -40,10 +40,12 @@ class Tally:
             _merge(self.cells, observed.tallies)
 
     def stray_notes(self, encoder: Encoder) -> list[str]:
-        notes, troubled = [], np.flatnonzero(self.cells[:, STRAY]).tolist() if self.cells is not None else []
+        notes = []
+        troubled = np.flatnonzero(self.cells[:, STRAY]).tolist() if self.cells is not None else []
         for place in troubled[:MOST_NOTES]:
             assert self.cells is not None
-            name, count = encoder.names[encoder.features.column[place]], int(self.cells[place, STRAY])
+            name = encoder.names[encoder.features.column[place]]
+            count = int(self.cells[place, STRAY])
             kind = "date" if encoder.features.part[place] >= INSTANT else "number"
             first = f"; the first is {self.strays[place]}" if place in self.strays else ""
             notes.append(f"Column {name!r}: {counted(count, 'cell')} with no {kind}, taken as missing{first}.")

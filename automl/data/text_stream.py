@@ -59,10 +59,8 @@ class TextStream:
         while done < len(space):
             if self._pending:
                 count = min(len(self._pending), len(space) - done)
-                space[done : done + count], self._pending = (
-                    np.frombuffer(self._pending, np.uint8, count),
-                    self._pending[count:],
-                )
+                space[done : done + count] = np.frombuffer(self._pending, np.uint8, count)
+                self._pending = self._pending[count:]
                 done += count
             elif fresh := self._read(space[done:]):
                 done += self._convert(space[done : done + fresh])

@@ -50,7 +50,9 @@ def _line_breaks(data: U8, start: int, stop: int) -> tuple[int, int]:
         breaks = equal_mask(data, base, LF) | equal_mask(data, base, CR)
         while breaks and base + trailing_zeros(breaks) < stop:
             at = base + trailing_zeros(breaks)
-            count, first, breaks = count + (data[at] == CR or data[at - 1] != CR), min(first, at), breaks & (breaks - 1)
+            count = count + (data[at] == CR or data[at - 1] != CR)
+            first = min(first, at)
+            breaks = breaks & (breaks - 1)
     return count, first
 
 
@@ -109,7 +111,8 @@ def _tokenize(
 
 def tokenize(data: U8, start: int, stop: int, separator: str, width: int, most_rows: int, final: bool = True) -> Tokens:
     """Up to `most_rows` rows that are not blank. Unless `final`, a last row that may go on is left for later."""
-    bounds, rows = np.empty((most_rows if width else 1, width + 1), np.int32), np.empty((most_rows, 5), np.int32)
+    bounds = np.empty((most_rows if width else 1, width + 1), np.int32)
+    rows = np.empty((most_rows, 5), np.int32)
     progress = np.zeros(2, np.int64)
     count = _tokenize(data, start, stop, final, ord(separator), bounds, rows, progress)
     return Tokens(Cells(data, bounds[:count], True), rows[:count], int(progress[0]), int(progress[1]))

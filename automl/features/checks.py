@@ -37,7 +37,8 @@ def find_group(dataset: Dataset, target: Target) -> int | None:
         return None
     sample, labels = _labelled_sample(dataset, target, ROWS)
     for feature in sorted(candidates.tolist(), key=lambda feature: not named[feature])[:MOST_CANDIDATES]:
-        codes, index = (sample.codes(np.array([feature]))[0], KeyIndex(sample.gather(methodcaller("keys", feature))))
+        codes = sample.codes(np.array([feature]))[0]
+        index = KeyIndex(sample.gather(methodcaller("keys", feature)))
         repeated = (index.counts()[index.numbers] > 1) & (codes > 0)
         groups = len(np.unique(index.numbers[repeated]))
         if groups < LEAST_GROUPS or repeated.mean() < 0.3 or (repeated.sum() > 50 * groups and not named[feature]):

@@ -42,7 +42,8 @@ def _add_texts(run: RunData, effort: Effort, catalogue: Catalogue, deadline: flo
     encoder = run.dataset.schema.encoder
     threads = max(1, min(effort.threads, effort.room // TEXT_FIT_BYTES))
     jobs = [(text, PAIRS) for text, column in encoder.texts.items() if encoder.names[column] == libsvm.PAIRS]
-    texts, budget = [] if jobs or "text" not in effort.kinds else list(encoder.texts), effort.seconds * 5e7
+    texts = [] if jobs or "text" not in effort.kinds else list(encoder.texts)
+    budget = effort.seconds * 5e7
     if len(texts) > 1:  # a quick look at each
         looks = in_order(lambda text: TextFitter(run, text, WORDS, min(budget / len(texts), 2e6)).gain, texts, threads)
         gains = dict(zip(texts, looks, strict=True))
@@ -80,7 +81,8 @@ def derive(run: RunData, effort: Effort) -> DerivedIndex:
     catalogue, deadline = Catalogue(run), time.monotonic() + effort.limit
     _add_texts(run, effort, catalogue, deadline)
     pages = [page for page in run.dataset.pages if page.start < run.splits.trainable]
-    outputs, width = run.target.objective.outputs, min(run.dataset.schema.encoder.total, PROBED_COLUMNS)
+    outputs = run.target.objective.outputs
+    width = min(run.dataset.schema.encoder.total, PROBED_COLUMNS)
     rows = int(min(effort.seconds * 25_000 / max(outputs / 32, 1), 150_000))
     rows = min(rows, effort.room // (400 + 4 * width + 30 * outputs))
     if (
@@ -105,7 +107,8 @@ def derive(run: RunData, effort: Effort) -> DerivedIndex:
             else []
         )
         rows = int(min(1_000_000, effort.room / (150 + 30 * min(outputs, 8))))
-        fitter, size = StatisticsFitter(run, RowSample.draw(pages, rows, run.seed, 256)) if crosses else None, 0
+        fitter = StatisticsFitter(run, RowSample.draw(pages, rows, run.seed, 256)) if crosses else None
+        size = 0
         for atoms in crosses[: int(affordable / (run.splits.folds + 2))]:
             if fitter and time.monotonic() < deadline and size < effort.model_bytes / 2:
                 size += fitter.add(indices(atoms), catalogue)

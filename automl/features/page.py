@@ -33,7 +33,8 @@ class FeaturePage:
         derived = columns >= self.base.encoder.total
         if not derived.any():
             return self.base.values(columns)
-        own, values = columns[derived] - self.base.encoder.total, np.empty((len(columns), self.rows), np.float32)
+        own = columns[derived] - self.base.encoder.total
+        values = np.empty((len(columns), self.rows), np.float32)
         decoded = np.empty((len(own), self.rows), np.float32)
         decode(pad_codes(self.derive(own)), own, self.centres, decoded)
         values[derived], values[~derived] = decoded, self.base.values(columns[~derived])

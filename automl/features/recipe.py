@@ -42,7 +42,8 @@ class Catalogue:
     """Collects a run's recipes, each in a file of its own, and the codes that they give its rows."""
 
     def __init__(self, run: RunData) -> None:
-        self.run, self.stored = run, RowMatrix(run.work / DERIVED_CODES, np.uint8, run.dataset.manifest.rows).create()
+        self.run = run
+        self.stored = RowMatrix(run.work / DERIVED_CODES, np.uint8, run.dataset.manifest.rows).create()
         self.entries: list[dict[str, int | str]] = []
         self._slots: list[Array] = []
         self._bins: list[Bins] = []
@@ -54,7 +55,9 @@ class Catalogue:
 
     def add(self, recipe: Recipe, *training: Callable[[CachedPage], Array], threads: int = 1) -> None:
         """`training` gives the codes for each split, or for all; without it they are those of prediction."""
-        width, makers, pages = len(recipe.bins.counts), training or (recipe.codes,), self.run.dataset.pages
+        width = len(recipe.bins.counts)
+        makers = training or (recipe.codes,)
+        pages = self.run.dataset.pages
         for number, make in enumerate(makers):
             for page, codes in zip(pages, in_order(make, pages, threads), strict=True):
                 self.stored.write(self._used + number * width, page.start, codes)

@@ -58,7 +58,9 @@ class RunData:
         return DerivedIndex(**read_archive(self.work / DERIVED_INDEX)[1]["index"])
 
     def shape(self, index: DerivedIndex, split: int = 0, row_share: float = 1.0) -> Shape:
-        dataset, encoder, added = self.dataset, self.dataset.schema.encoder, np.zeros(len(index.counts), np.uint8)
+        dataset = self.dataset
+        encoder = self.dataset.schema.encoder
+        added = np.zeros(len(index.counts), np.uint8)
         gaps = np.zeros(encoder.total + len(added), np.uint8)
         gaps[dataset.manifest.gaps] = 1
         return Shape(

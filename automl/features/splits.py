@@ -31,7 +31,8 @@ def page_stride(dataset: Dataset, share: float) -> int:
     Enough pages remain to meet every class, even in a file that is sorted by its label.
     """
     manifest, pages = dataset.manifest, len(dataset.pages)
-    cells, rarest = manifest.rows * dataset.schema.encoder.total, min(manifest.class_counts, default=manifest.rows)
+    cells = manifest.rows * dataset.schema.encoder.total
+    rarest = min(manifest.class_counts, default=manifest.rows)
     limits = cells / SAMPLED_CELLS, pages / 64, pages * rarest / manifest.rows / 8, 0.4 / max(share, 1e-9)
     return max(int(min(limits)), 1)
 
@@ -92,7 +93,8 @@ class _Dealer:
         classes = page.target().astype(np.intp) if len(self.dealt) > 1 else np.zeros(page.rows, np.intp)
         order = np.random.default_rng([self.seed, page.start]).permutation(page.rows)
         order = order[np.argsort(classes[order].astype(np.uint16), kind="stable")]
-        counts, turns = np.bincount(classes, minlength=len(self.dealt)), np.empty(page.rows, np.int64)
+        counts = np.bincount(classes, minlength=len(self.dealt))
+        turns = np.empty(page.rows, np.int64)
         turns[order] = np.arange(page.rows) + np.repeat(self.dealt - (counts.cumsum() - counts), counts)
         self.dealt += counts
         return turns
@@ -110,7 +112,8 @@ def _group_keys(page: CachedPage, feature: int | None) -> Array | None:
 
 def assign_folds(dataset: Dataset, request: SplitRequest, outputs: int, work: Path) -> Splits:
     manifest, schema, folds = dataset.manifest, dataset.schema, request.folds
-    matrix, dealer = fold_matrix(work, manifest.rows).create(), _Dealer(manifest.class_counts, request.seed)
+    matrix = fold_matrix(work, manifest.rows).create()
+    dealer = _Dealer(manifest.class_counts, request.seed)
     external, most = manifest.rows - manifest.own_rows, most_valid_rows(outputs)
     share = min(request.share, most / manifest.rows)
     future = _first_future_code(dataset, share) if schema.order_by and folds and not external else None

@@ -68,11 +68,9 @@ class TargetStatistics:
 
     @classmethod
     def from_stored(cls, arrays: Arrays) -> Self:
-        keys, bins, atoms = (
-            expect(arrays["keys"], np.int64, None),
-            stored_bins(arrays),
-            expect(arrays["atoms"], np.int32, None, 2),
-        )
+        keys = expect(arrays["keys"], np.int64, None)
+        bins = stored_bins(arrays)
+        atoms = expect(arrays["atoms"], np.int32, None, 2)
         expect(atoms[:, 1], np.int32, max(len(atoms), 1), within=(0, 8))
         return cls(atoms, keys, expect(arrays["table"], np.uint8, len(bins.counts), len(keys) + 1), bins)
 

@@ -62,7 +62,8 @@ class TextScores:
     def with_dense(self, rows: Sparse, scores: F32x2) -> F32x2:
         if not len(self.dense):
             return scores
-        dense, columns = np.zeros((self.dense.max() + 1, scores.shape[1]), np.float32), self.dense[rows.features]
+        dense = np.zeros((self.dense.max() + 1, scores.shape[1]), np.float32)
+        columns = self.dense[rows.features]
         kept = np.flatnonzero(columns >= 0)
         dense[columns[kept], rows.starts.searchsorted(kept, "right") - 1] = rows.values[kept]
         return np.vstack([scores, dense])
@@ -70,7 +71,8 @@ class TextScores:
     def codes(self, page: EncodedPage) -> Array:
         parts = []
         for span in page.text_spans(self.text, 4 * STRETCH):
-            rows, scores = self.rows(page, span), np.empty((self.weights.shape[1], span.stop - span.start), np.float32)
+            rows = self.rows(page, span)
+            scores = np.empty((self.weights.shape[1], span.stop - span.start), np.float32)
             sparse_product(rows, self.weights, scores)
             parts.append(to_codes(self.with_dense(rows, scores), self.bins))
         return np.hstack(parts)
@@ -81,7 +83,8 @@ class TextScores:
 
     @classmethod
     def from_stored(cls, arrays: Arrays) -> Self:
-        buckets, bins = expect(arrays["buckets"], np.int32, None, within=(0, BUCKETS)), stored_bins(arrays)
+        buckets = expect(arrays["buckets"], np.int32, None, within=(0, BUCKETS))
+        bins = stored_bins(arrays)
         vocabulary = Vocabulary(buckets, expect(arrays["factors"], np.float32, len(buckets)))
         weights = expect(arrays["weights"], np.float32, len(buckets) + 1, None)
         dense = expect(arrays["dense"], np.int32, len(buckets) if arrays["dense"].size else 0, within=(-1, BINS))
@@ -95,9 +98,13 @@ class TextFitter:
     """Reads about `most_bytes` of the text in all, however much there is."""
 
     def __init__(self, run: RunData, text: int, kind: int, most_bytes: float, threads: int = 1) -> None:
-        self.run, self.text, self.kind, self.rng = run, text, kind, np.random.default_rng([run.seed, text, kind])
+        self.run = run
+        self.text = text
+        self.kind = kind
+        self.rng = np.random.default_rng([run.seed, text, kind])
         objective, pages = run.target.objective, run.dataset.pages
-        self.loss, every = objective.loss(), [(page, span) for page in pages for span in page.text_spans(text, STRETCH)]
+        self.loss = objective.loss()
+        every = [(page, span) for page in pages for span in page.text_spans(text, STRETCH)]
         stretches = [every[i] for i in self.rng.permutation(len(every))[: int(most_bytes / STRETCH) + 1]]
         self._labels = functools.lru_cache(4)(self._page_labels)
         vocabulary = self._vocabulary(stretches[:600])
@@ -120,7 +127,8 @@ class TextFitter:
 
     def _page_labels(self, number: int) -> tuple[F32, F32, U8]:
         """Targets, weights, and the model that is blind to each row. Rows of a holdout teach no model."""
-        page, splits = next(page for page in self.run.dataset.pages if page.start == number), self.run.splits
+        page = next(page for page in self.run.dataset.pages if page.start == number)
+        splits = self.run.splits
         (target, weight), (fold, inner) = self.run.labels(page), self.run.folds(page)
         if splits.folds > 1:
             return target, weight, fold % np.uint8(WHOLE)
@@ -142,14 +150,10 @@ class TextFitter:
             amounts = np.repeat(direction @ self._surprise(target[span], weight[span]), np.diff(rows.starts))
             np.add.at(agreement, rows.features, amounts.astype(np.float64))
             np.add.at(noise, rows.features, amounts.astype(np.float64) ** 2)
-        z, (most, least_z) = (
-            np.abs(agreement) / np.sqrt(noise + 4 * direction @ direction / len(direction)),
-            DENSE[self.kind],
-        )
-        chosen, dense = (
-            np.argsort(-z, kind="stable")[: min(most, np.count_nonzero(z >= least_z))],
-            np.full(len(z), -1, np.int32),
-        )
+        z = np.abs(agreement) / np.sqrt(noise + 4 * direction @ direction / len(direction))
+        (most, least_z) = DENSE[self.kind]
+        chosen = np.argsort(-z, kind="stable")[: min(most, np.count_nonzero(z >= least_z))]
+        dense = np.full(len(z), -1, np.int32)
         dense[chosen] = np.arange(len(chosen))
         return dense
 
@@ -174,7 +178,8 @@ class TextFitter:
     def _gain(self, stretches: list[tuple[CachedPage, slice]], values: F32x2) -> float:
         """How far the scores go with the label, in standard errors."""
         target = np.concatenate([self._labels(page.start)[0][span] for page, span in stretches])
-        scores, gradient = values[: self.run.target.objective.outputs], self._surprise(target, np.ones_like(target))
+        scores = values[: self.run.target.objective.outputs]
+        gradient = self._surprise(target, np.ones_like(target))
         agreement = ((scores.mean(axis=1, keepdims=True) - scores) * gradient).sum(axis=0)
         return float(agreement.sum() / (np.sqrt(agreement @ agreement) + 1e-20))
 

@@ -44,7 +44,8 @@ def _character_grams(data: U8, offsets: I32, starts: I32, buckets: I32) -> int:
                 five, four, three = four * 1_000_003 + code, three * 1_000_003 + code, two * 1_000_003 + code
                 one, two = code, one * 1_000_003 + code
                 buckets[count], buckets[count + 1] = _bucket(two, 0), _bucket(three, 1 << 50)
-                buckets[count + 2], buckets[count + 3] = _bucket(four, 2 << 50), _bucket(five, 3 << 50)
+                buckets[count + 2] = _bucket(four, 2 << 50)
+                buckets[count + 3] = _bucket(five, 3 << 50)
                 count += 4
     starts[offsets.size - 1] = count
     return count
@@ -68,7 +69,8 @@ def _word_grams(data: U8, offsets: I32, starts: I32, buckets: I32) -> int:
             elif not alone:
                 at = following
             if word:
-                buckets[count], buckets[count + 1] = _bucket(word, 0), _bucket(word, before * 0x2545F4914F6CDD1D + 1)
+                buckets[count] = _bucket(word, 0)
+                buckets[count + 1] = _bucket(word, before * 0x2545F4914F6CDD1D + 1)
                 count, word, before = count + 2, 0, word
     starts[offsets.size - 1] = count
     return count
@@ -80,7 +82,8 @@ def tokens(strings: Strings, kind: int) -> Sparse:
         pairs = parse_pairs(strings)
         return pairs._replace(features=pairs.features % np.int32(BUCKETS))
     most = int(strings.offsets[-1]) + strings.rows
-    starts, buckets = np.empty(strings.rows + 1, np.int32), np.empty(most * (2 if kind == WORDS else 4), np.int32)
+    starts = np.empty(strings.rows + 1, np.int32)
+    buckets = np.empty(most * (2 if kind == WORDS else 4), np.int32)
     count = (_word_grams if kind == WORDS else _character_grams)(*strings, starts, buckets)
     return Sparse(starts, buckets[:count], np.empty(0, np.float32))
 

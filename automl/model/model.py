@@ -69,10 +69,8 @@ class Model:
                 made[first] = self.recipes[first].codes(base)
             return np.stack([made[owners[column]][column - owners[column]] for column in columns.tolist()])
 
-        page, total = (
-            FeaturePage(base, derive, centres) if owners else base,
-            np.repeat(self._baseline, encoded.rows, axis=1),
-        )
+        page = FeaturePage(base, derive, centres) if owners else base
+        total = np.repeat(self._baseline, encoded.rows, axis=1)
         for weight, predictor in self.members if encoded.rows else ():
             total += np.float32(weight) * predictor(page)
         return total
@@ -132,7 +130,8 @@ def _typed(kind: type[Record], values: dict[str, Any]) -> Record:
 
 
 def _assemble(header: dict[str, Any], groups: dict[str, Arrays]) -> Model:
-    encoder, target = Encoder.from_stored(header["encoder"], groups["encoder"]), _typed(Target, header["target"])
+    encoder = Encoder.from_stored(header["encoder"], groups["encoder"])
+    target = _typed(Target, header["target"])
     recipes = {
         range(MOST_DERIVED).index(entry["first"]): RECIPES[entry["kind"]].from_stored(groups[f"recipe/{number}"])
         for number, entry in enumerate(header["recipes"])

@@ -66,7 +66,8 @@ class Formatter:
             raise InputError("--keep names a column twice, or one that the predictions use. Rename it.")
         self.as_text = self.form in ("csv", "tsv")
         spelled = [defused(name) if self.as_text else name for name in self.classes]
-        self._classes, self._defused = Strings.of(spelled), np.array(spelled) != np.array(self.classes)
+        self._classes = Strings.of(spelled)
+        self._defused = np.array(spelled) != np.array(self.classes)
 
     def _kept(self, block: Block, column: int) -> tuple[Any, int]:
         if not self.as_text and (native := getattr(block, "arrays", None)):

@@ -77,7 +77,9 @@ class Reader:
         names = Columns(table.columns, table.name)
         columns = names.find_all(self.encoder.names, ", which the model uses")
         others = indices([names.find(name) for name in extra])
-        chunks, encoder, mark = self._bounded(table.chunks(np.append(columns, others))), self.encoder, None
+        chunks = self._bounded(table.chunks(np.append(columns, others)))
+        encoder = self.encoder
+        mark = None
         if self.decimal:
             mark = COMMA if self.decimal == "," else POINT
             encoder = encoder.restyled(
@@ -89,7 +91,8 @@ class Reader:
         encoded, observed = encoder.encode(block, columns)
         if observed.strays:
             encoder, found = _restyle(encoder, block, columns, observed)
-            (encoded, observed), mark = encoder.encode(block, columns), mark if found is None else found
+            (encoded, observed) = encoder.encode(block, columns)
+            mark = mark if found is None else found
         self._account(block, observed)
         yield work(Batch(block, encoded, others, mark)), first.size
 

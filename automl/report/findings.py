@@ -51,7 +51,8 @@ def _effect(request: model_jobs.Request, probe: Probe, name: str, output: int) -
     column = encoder.names.index(name)
     if column in encoder.texts.values():
         return None
-    place, (donors, predictions) = int((encoder.features.column == column).argmax()), probe.effect(name, output)
+    place = int((encoder.features.column == column).argmax())
+    (donors, predictions) = probe.effect(name, output)
     codes, part = probe.rows.codes[place, donors], encoder.features.part[place]
     values = (encoder.bins.centres[place, codes] + encoder.bins.origin[place]).tolist()
     if encoder.categorical[place]:

@@ -20,7 +20,9 @@ def write_page(folder: RunFolder, findings: Findings, data_note: str, path: Path
 
     from snugfit.automl.report import charts
 
-    state, trials, metric = folder.state(), folder.trials(), METRICS[findings.evaluation["metric"]].title
+    state = folder.state()
+    trials = folder.trials()
+    metric = METRICS[findings.evaluation["metric"]].title
     weights = {member["trial"]: member["weight"] for member in (state.summary or {}).get("members", [])}
     ranked = sorted(by_score(trials, METRICS[state.metric].higher_is_better), key=lambda t: t.number not in weights)
     environment = jinja2.Environment(

@@ -100,7 +100,9 @@ class ClusterExecutor:
     def __init__(
         self, address: str, max_mem: int | None, threads: int | None, scratch: Path, listener: Listener
     ) -> None:
-        self._stack, self._topic, self._listener = contextlib.ExitStack(), f"snugfit-{uuid.uuid4().hex}", listener
+        self._stack = contextlib.ExitStack()
+        self._topic = f"snugfit-{uuid.uuid4().hex}"
+        self._listener = listener
         self._progress: dict[str, Callable[[float], None]] = {}
         self._starts: dict[str, Callable[[str], None]] = {}
         self._callers, self.peak, self.compile_seconds = ThreadPoolExecutor(MOST_CALLS), 0, 0.0

@@ -2,13 +2,11 @@
 
 import importlib
 import math
-import os
 import queue
 import subprocess
 import threading
 import time
 
-import psutil
 from filelock import FileLock
 
 from snugfit.automl.errors import InputError, SnugfitError
@@ -16,7 +14,7 @@ from snugfit.automl.events import Listener, Stage
 from snugfit.automl.runtime import system
 from snugfit.automl.runtime.worker import Worker
 from snugfit.automl.units import MIB
-from snugfit.trainers.jit.loader import Kernel, compile_command, kernel_folder
+from snugfit.trainers.jit.loader import Kernel, compile_arguments, kernel_folder
 
 COMPILER_BYTES = 260 * MIB
 MODULES = ("snugfit.automl.model.model", "snugfit.automl.features.checks", "snugfit.automl.data.opening")
@@ -29,15 +27,11 @@ def missing_kernels() -> list[str]:
     return [name for name, kernel in Kernel.registry.items() if not kernel.path.exists()]
 
 
-def _compile_share(names: list[str], processes: list[psutil.Popen], done: "queue.SimpleQueue[bool]") -> None:
+def _compile_share(names: list[str], processes: "list[subprocess.Popen[bytes]]", done: queue.SimpleQueue[bool]) -> None:
     """Reports each kernel, then False."""
-    environment = (
-        os.environ | system.WORKER_ENVIRONMENT | {"MALLOC_MMAP_THRESHOLD_": "65536", "MALLOC_TRIM_THRESHOLD_": "65536"}
-    )
-    pipe = subprocess.PIPE
-    with psutil.Popen(
-        compile_command(names), stdin=pipe, stdout=pipe, env=environment, **system.OWN_PROCESS_GROUP
-    ) as process:
+    thrifty = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), "65536")
+    with system.start_python(compile_arguments(names), **thrifty) as process:
+        assert process.stdout
         processes.append(process)
         for _ in process.stdout:
             done.put(True)
@@ -67,7 +61,7 @@ def _compile(names: list[str], worker: Worker, listener: Listener) -> None:
     at_once = max(1, min(worker.budget.threads, 3, (worker.budget.cap - system.resident_bytes()) // COMPILER_BYTES))
     rest = [name for name in names if name != SLOWEST]
     shares = [share for share in ([SLOWEST] * (SLOWEST in names), rest[0::3], rest[1::3], rest[2::3]) if share]
-    processes: list[psutil.Popen] = []
+    processes: list[subprocess.Popen[bytes]] = []
     done, compiled, running = queue.SimpleQueue[bool](), 0, 0
     try:
         while shares or running:
@@ -77,7 +71,7 @@ def _compile(names: list[str], worker: Worker, listener: Listener) -> None:
                 running += 1
             finished = done.get()
             compiled, running = compiled + finished, running - (not finished)
-            worker.note_use(sum(map(system.resident_bytes, processes)))
+            worker.note_use(sum(system.resident_bytes(process.pid) for process in processes if process.poll() is None))
     finally:
         for process in processes:
             if process.poll() is None:

@@ -36,7 +36,8 @@ def spooled(patterns: list[str], scratch: Path) -> list[str]:
     """The same list, with each pipe copied to a file, since input is read more than once."""
 
     def spool(place: int, pattern: str) -> str:
-        if pattern != "-" and not (os.path.exists(pattern) and stat.S_ISFIFO(os.stat(pattern).st_mode)):
+        own = pattern.startswith(("/dev/stdin", "/dev/fd/"))  # in a worker, these name other files
+        if pattern != "-" and not (os.path.exists(pattern) and (own or stat.S_ISFIFO(os.stat(pattern).st_mode))):
             return pattern
         with (
             sys.stdin.buffer if pattern == "-" else open(pattern, "rb") as pipe,

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import math
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,17 @@ WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
 }
-OWN_PROCESS_GROUP: dict[str, Any] = {"creationflags": 0x200} if sys.platform == "win32" else {"process_group": 0}
+
+
+def start_python(arguments: list[str], **environment: str) -> "subprocess.Popen[bytes]":
+    """A child on pipes, out of reach of Ctrl-C, whose pid is that of the interpreter itself."""
+    program, environment = sys.executable, os.environ | WORKER_ENVIRONMENT | environment
+    apart: dict[str, Any] = {"process_group": 0}
+    if sys.platform == "win32":  # a virtual environment's python.exe only launches another, whose memory it hides
+        program, environment["__PYVENV_LAUNCHER__"] = vars(sys)["_base_executable"], sys.executable
+        apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    pipe = subprocess.PIPE
+    return subprocess.Popen([program, *arguments], stdin=pipe, stdout=pipe, env=environment, **apart)
 
 
 def _read(path: Path) -> str:
@@ -72,9 +83,9 @@ def available_cores(root: Path = Path("/")) -> int:
     return cores
 
 
-def resident_bytes(process: psutil.Process | None = None) -> int:
+def resident_bytes(pid: int | None = None) -> int:
     with contextlib.suppress(psutil.Error):
-        return int((process or psutil.Process()).memory_info().rss)
+        return int(psutil.Process(pid).memory_info().rss)
     return 0
 
 

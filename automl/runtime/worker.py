@@ -1,16 +1,12 @@
 """A worker process as its parent sees it: started on demand, watched, and replaced after any failure."""
 
 import contextlib
-import os
 import pickle
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
-
-import psutil
 
 from snugfit.automl.events import Listener, Memory
 from snugfit.automl.runtime import system
@@ -19,7 +15,7 @@ from snugfit.automl.runtime.job import Outcome, OutOfMemory, WorkerLost
 from snugfit.automl.units import MIB
 
 POLL_SECONDS, REPORT_SECONDS = 0.02, 0.25
-_COMMAND = [sys.executable, "-P", "-c", "from snugfit.automl.runtime.worker_main import main; main()"]
+_ARGUMENTS = ["-P", "-c", "from snugfit.automl.runtime.worker_main import main; main()"]
 
 
 class Worker:
@@ -34,10 +30,7 @@ class Worker:
             if self._closed:
                 raise WorkerLost("the run is ending")
             if self._process is None or self._process.poll() is not None:
-                pipe, environment = subprocess.PIPE, os.environ | system.WORKER_ENVIRONMENT
-                self._process = subprocess.Popen(
-                    _COMMAND, stdin=pipe, stdout=pipe, env=environment, **system.OWN_PROCESS_GROUP
-                )
+                self._process = system.start_python(_ARGUMENTS)
             return self._process
 
     def stop(self, for_good: bool = False) -> None:
@@ -98,14 +91,13 @@ class _Watch:
         threading.Thread(target=self._poll, args=[worker, process, limit, deadline], daemon=True).start()
 
     def _poll(self, worker: Worker, process: "subprocess.Popen[bytes]", limit: int, deadline: float) -> None:
-        with contextlib.suppress(psutil.Error):
-            watched, reported, before = psutil.Process(process.pid), 0.0, 0
-            while not self.finished.wait(POLL_SECONDS if before < 0.8 * limit else POLL_SECONDS / 5):
-                before, now = system.resident_bytes(watched), time.monotonic()
-                self.peak = max(self.peak, before)
-                if before > limit - MIB or now > deadline:
-                    self.verdict = WorkerLost("it ran out of time") if now > deadline else OutOfMemory()
-                    process.kill()
-                if now - reported > REPORT_SECONDS:
-                    worker.listener(Memory(worker.note_use(before)))
-                    reported = now
+        reported, used = 0.0, 0
+        while not self.finished.wait(POLL_SECONDS if used < 0.8 * limit else POLL_SECONDS / 5):
+            used, now = system.resident_bytes(process.pid), time.monotonic()
+            self.peak = max(self.peak, used)
+            if used > limit - MIB or now > deadline:
+                self.verdict = WorkerLost("it ran out of time") if now > deadline else OutOfMemory()
+                process.kill()
+            if now - reported > REPORT_SECONDS:
+                worker.listener(Memory(worker.note_use(used)))
+                reported = now

@@ -45,10 +45,10 @@ class _Channel:
             self.send("progress", amount)
 
 
-def _listen(requests: "queue.SimpleQueue[bytes]") -> None:
+def _listen(pipe: IO[bytes], requests: queue.SimpleQueue[bytes]) -> None:
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:  # the parent is gone, however it ended
         os._exit(0)
 
@@ -85,9 +85,11 @@ def main() -> None:
         sys.modules[name] = None  # type: ignore[assignment]
     channel, requests = _Channel(os.fdopen(os.dup(1), "wb")), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)  # a stray print must not reach the channel
+    pipe = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a library waits for any read of standard input
     warnings.simplefilter("ignore", RuntimeWarning)  # infinities and NaN are ordinary data
     threading.stack_size(2**20)
-    threading.Thread(target=_listen, args=[requests], daemon=True).start()
+    threading.Thread(target=_listen, args=[pipe, requests], daemon=True).start()
     context.progress, reserved = channel.progress, 0
     engine()  # so that it counts as idle memory: no limit on data covers a library's code
     while True:

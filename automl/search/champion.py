@@ -77,7 +77,8 @@ class Champion:
             return
         found = Blend({numbers[0]: 1.0})
         if self.run.splits.folds:
-            sizes, start = {t.number: t.model_bytes for t in kept}, {} if final and untimed else self.blend.weights
+            sizes = {t.number: t.model_bytes for t in kept}
+            start = {} if final and untimed else self.blend.weights
             found = run_one(self.executor, "The ensemble", blend, self.run, sizes, start, self.room)
         self._blended = numbers
         self.last_gain = len(trials) if found.loss < GAIN * self.blend.loss else self.last_gain

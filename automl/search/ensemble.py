@@ -86,7 +86,9 @@ class _Blender:
         total, count = 0.0, len(weights)
         hessians, slopes = np.zeros((self.parts, count, count)), np.zeros((self.parts, count))
         for part, rows, departures in self._chunks():
-            target, weight, flat = self.valid.target[rows], self.valid.weight[rows], departures.reshape(count, -1)
+            target = self.valid.target[rows]
+            weight = self.valid.weight[rows]
+            flat = departures.reshape(count, -1)
             loss, gradient, curvature = derivatives(
                 self.target.loss, self._margins(weights, departures), target, weight
             )
@@ -133,7 +135,8 @@ class _Blender:
 def blend(run: RunData, sizes: dict[int, int], start: dict[int, float], room: float) -> Blend:
     """`sizes` holds the candidates, the best first, with their bytes. `start` holds weights to begin from."""
     numbers, size = list(sizes), np.array(list(sizes.values()))
-    blender, weights = _Blender(run, numbers), np.array([start.get(number, 0.0) for number in numbers])
+    blender = _Blender(run, numbers)
+    weights = np.array([start.get(number, 0.0) for number in numbers])
     weights[0] += not weights.any()
     loss, hessians, slopes = blender.quadratic(weights)
     noise = 2 * loss / blender.valid.weight.sum() if run.target.task == "regression" else 1.0

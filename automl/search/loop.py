@@ -98,7 +98,8 @@ class Search:
 
     def _derive(self) -> None:
         self.listener(Stage("Deriving features"))
-        kinds, threads = tuple(self.config.features) if self.run.splits.folds else (), self.executor.budget.threads
+        kinds = tuple(self.config.features) if self.run.splits.folds else ()
+        threads = self.executor.budget.threads
         effort = Effort(
             self.state.core_seconds / 12, self.room, threads, self.champion.room // 2, self._left() / 3, kinds
         )

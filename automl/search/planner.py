@@ -55,7 +55,9 @@ class Planner:
 
     def cost(self, proposal: Proposal) -> float:
         """Seconds by the trainer's own estimate, with the pass over the pages that its rows lie in."""
-        trainer, fits, whole = TRAINERS[proposal.trainer], len(self.fits(proposal)), self.shapes[proposal.derived]
+        trainer = TRAINERS[proposal.trainer]
+        fits = len(self.fits(proposal))
+        whole = self.shapes[proposal.derived]
         cells = min(whole.rows * whole.columns * 3 * proposal.row_share + 2 * SAMPLED_CELLS, whole.rows * whole.columns)
         one = trainer.cost(self.shape(proposal), proposal.settings) + 1e-9 * (40 * whole.rows + 0.3 * cells)
         return 0.03 + one * (fits / self.threads if trainer.threaded else math.ceil(fits / self.threads))

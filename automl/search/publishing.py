@@ -35,7 +35,9 @@ def publish(run: RunData, path: Path, blend: Blend, trainers: dict[int, str], ab
         for _ in fits[number]
     ]
     columns = np.unique(indices([column for file in files for column in read_header(file)]))
-    derived, features, texts = columns[columns >= total] - total, [columns[columns < total]], set[int]()
+    derived = columns[columns >= total] - total
+    features = [columns[columns < total]]
+    texts = set[int]()
     recipes, recipe_files = [], []
     for number, entry in enumerate(read_header(run.work / DERIVED_INDEX) if len(derived) else ()):
         if ((derived >= entry["first"]) & (derived < entry["first"] + entry["width"])).any():

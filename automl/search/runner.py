@@ -127,7 +127,8 @@ class Runner:
         trial.state = "pruned" if result.pruned else "completed"
         trial.losses, trial.score = result.losses, result.score
         trial.steps, trial.hurried = result.steps, result.hurried
-        trial.measured_mib, trial.worker = round((outcome.peak - outcome.idle) / MIB, 1), outcome.worker
+        trial.measured_mib = round((outcome.peak - outcome.idle) / MIB, 1)
+        trial.worker = outcome.worker
         trial.model_bytes, trial.row_seconds = result.model_bytes, result.row_seconds
         if trial.model_bytes > self.champion.room:
             trial.state, trial.reason = "failed", "its model is larger than the cap or --max-model-size allows"

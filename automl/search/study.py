@@ -53,7 +53,8 @@ def propose(space: Space, past: list[Trial], seed: int, cost: Any) -> dict[str, 
     with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=STARTUP, seed=seed % 2**32))
         for trial in past[-REMEMBERED:]:
-            values, loss = _within(trial, spans), trial.loss if trial.state == "completed" else math.inf
+            values = _within(trial, spans)
+            loss = trial.loss if trial.state == "completed" else math.inf
             study.add_trial(
                 create_trial(params=values, distributions={name: spans[name] for name in values}, value=loss)
             )
@@ -69,10 +70,8 @@ class Journal:
         self._spaces = functools.cache(lambda trainer: distributions(spaces[trainer]))
         self._trainers = CategoricalDistribution(list(spaces))
         storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
-        direction, sampler = (
-            StudyDirection.MAXIMIZE if higher_is_better else StudyDirection.MINIMIZE,
-            optuna.samplers.RandomSampler(),
-        )
+        direction = StudyDirection.MAXIMIZE if higher_is_better else StudyDirection.MINIMIZE
+        sampler = optuna.samplers.RandomSampler()
         self._study = optuna.create_study(storage=storage, study_name="snugfit", direction=direction, sampler=sampler)
         for trial in trials:
             self.add(trial)

@@ -74,10 +74,10 @@ def test_a_cluster_gives_the_same_cache_and_predictions_under_the_cap(cluster, p
         for name in ("here", "there")
     )
     snugfit("train", parts, *SEARCH, "--out", tmp_path / "local", env=here)
-    process, peak = (
-        start("train", "parts", *SEARCH, "--cluster", address, "--out", "remote", env=there, cwd=tmp_path, **QUIET),
-        0,
+    process = start(
+        "train", "parts", *SEARCH, "--cluster", address, "--out", "remote", env=there, cwd=tmp_path, **QUIET
     )
+    peak = 0
     while process.poll() is None:
         peak = max(peak, *(tree_bytes(worker.children(recursive=True)) for worker in workers))
         time.sleep(0.05)

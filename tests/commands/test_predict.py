@@ -41,9 +41,10 @@ def test_output_has_a_row_for_each_row_in_any_format(run, model, tmp_path):
         pd.testing.assert_frame_equal(read(tmp_path / name), printed)
 
 
-def test_a_pipe(run, tmp_path):
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_a_pipe(run, tmp_path, name):
     with saved(NEW, tmp_path / "new.csv").open() as pipe:
-        assert len(snugfit("predict", run, "-", stdin=pipe).table) == 200
+        assert len(snugfit("predict", run, name, stdin=pipe).table) == 200
 
 
 def test_every_kind_of_table_predicts_alike(model, tmp_path):

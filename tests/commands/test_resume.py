@@ -73,3 +73,9 @@ def test_changed_data_is_refused(table, tmp_path):
     library.train(data, "outcome", trials=1, out=tmp_path / "run")
     make_table(1500, 5).to_csv(data, index=False)
     assert "data has changed" in snugfit("resume", tmp_path / "run", "--trials", 1, code=2).err
+
+
+def test_a_run_whose_columns_are_now_read_differently_is_refused(run, tmp_path):
+    library.train(save(numbers_table(300, 3), tmp_path / "d.csv"), "y", trials=1, out=tmp_path / "run")
+    shutil.copy(run / "model.snug", tmp_path / "run")
+    assert "other columns" in snugfit("resume", tmp_path / "run", "--trials", 1, code=2).err

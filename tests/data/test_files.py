@@ -270,3 +270,12 @@ def test_bins_come_from_the_whole_of_a_sorted_file(write):
 def test_the_task_is_guessed(write, cells, amounts):
     path = write(joined("x,y", *(f"{row % 7},{cells[row % len(cells)]}" for row in range(600))))
     assert schema_of(path, label="y")[0].label.amounts is amounts
+
+
+def test_arrow_records_bytes_and_uuids(write):
+    raw = [np.random.default_rng(row).bytes(16) for row in range(300)]
+    records = [{"size": row % 4, "city": "ab"[row % 2]} for row in range(300)]
+    table = pa.table({"uuid": pa.array(raw, pa.uuid()), "bytes": raw[:3] * 100, "record": records})
+    columns = inspect(write(lambda path: feather.write_feather(table, path)))["columns"]
+    assert [column["kind"] for column in columns.values()] == ["ignored", "category", "category"]
+    assert "identifier" in columns["uuid"]["why"]

@@ -90,10 +90,8 @@ def test_backpropagation_matches_finite_differences(rows):
     architecture, loss = network.Architecture.of(data.shape, 4, 80, 2), Loss(SOFTMAX)
     values = rng.normal(size=(rows, len(architecture.numbers))).astype(np.float32)
     codes = np.ascontiguousarray(data.pages[0].all_codes[architecture.embedded, :rows].T)
-    inputs, state = (
-        Inputs(values, codes, architecture.offsets, architecture.steps),
-        np.zeros((5, architecture.size), np.float32),
-    )
+    inputs = Inputs(values, codes, architecture.offsets, architecture.steps)
+    state = np.zeros((5, architecture.size), np.float32)
     state[0] = rng.normal(0, 0.2, architecture.size)
     target, weight = (part[:rows] for part in labels_of(data)[:2])
     architecture.plan_pass(plan, rows, training=True)

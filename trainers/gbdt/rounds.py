@@ -132,10 +132,8 @@ def _record(own: Own, leaves: int, trees: Trees, tree: int, sets: int) -> int:
             for word in range(4):
                 trees.sets[sets, word] = split[SET + word]
             cut, sets = sets, sets + 1
-        trees.splits[first + s, 0], trees.splits[first + s, 1] = (
-            split[COLUMN],
-            split[SLOT] | split[RULE] << 8 | cut << 10,
-        )
+        trees.splits[first + s, 0] = split[COLUMN]
+        trees.splits[first + s, 1] = split[SLOT] | split[RULE] << 8 | cut << 10
     return sets
 
 

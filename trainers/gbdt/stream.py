@@ -72,11 +72,9 @@ class Stream:
         for picks, target, weight, scores in in_order(draw, self.pages, self.workspace.threads):
             count = min(len(picks), self.capacity - at)
             span = slice(at, at + count)
-            state.target[span], state.weight[span], state.scores[:, span] = (
-                target[:count],
-                weight[:count],
-                scores[:, :count],
-            )
+            state.target[span] = target[:count]
+            state.weight[span] = weight[:count]
+            state.scores[:, span] = scores[:, :count]
             chosen.append(picks[:count])
             at += count
         return Selection(self.pages, chosen)

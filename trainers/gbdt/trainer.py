@@ -49,7 +49,8 @@ class Gbdt:
         return ladder(settings, steps, whole, {"max_columns": 512, "resident_rows": 4_000_000})
 
     def cost(self, shape: Shape, settings: GbdtSettings) -> float:
-        rows, width = row_capacity(shape, settings.resident_rows), settings.width(shape) * settings.column_share
+        rows = row_capacity(shape, settings.resident_rows)
+        width = settings.width(shape) * settings.column_share
         depth, bins = np.log2(settings.leaves), float(shape.bins.mean())
         tree = rows * (settings.row_share * depth * (0.2 * width + 1.5) + 4) + settings.leaves * width * (bins + 40)
         one_round = tree * settings.trees_a_round(shape) + 3 * rows * shape.outputs
@@ -97,14 +98,16 @@ class Gbdt:
         return arrays | first_trees(trees, min(count, len(trees.starts) - 1))._asdict()
 
     def predictor(self, arrays: Arrays, columns: int, outputs: int) -> GbdtPredictor:
-        baseline, offset = expect(arrays["baseline"], np.float32, outputs), expect(arrays["offset"], np.float32, 1)
+        baseline = expect(arrays["baseline"], np.float32, outputs)
+        offset = expect(arrays["offset"], np.float32, 1)
         return GbdtPredictor(*compact(checked(arrays, columns, outputs)), baseline, offset)
 
 
 def _boost(workspace: Workspace, stream: Stream | None, allowance: Allowance) -> tuple[list[Trees], list[float], bool]:
     """Boost until the rounds, the patience, the room or the time run out."""
     shape, settings = workspace.shape, workspace.settings
-    room, last_round = plan(shape, settings, 1).model, min(settings.trees, max(allowance.steps or settings.trees, 1))
+    room = plan(shape, settings, 1).model
+    last_round = min(settings.trees, max(allowance.steps or settings.trees, 1))
     parts: list[Trees] = []
     curve: list[float] = []
     done = best = next_draw = drawn = 0
@@ -116,7 +119,9 @@ def _boost(workspace: Workspace, stream: Stream | None, allowance: Allowance) ->
         started = time.monotonic()
         if stream and due:
             stream.redraw(join(parts[drawn:]) if parts else None)
-            next_draw, drawn, draw_seconds = done + stream.rounds_a_draw(done), len(parts), time.monotonic() - started
+            next_draw = done + stream.rounds_a_draw(done)
+            drawn = len(parts)
+            draw_seconds = time.monotonic() - started
             started = time.monotonic()
         limit = min(last_round, next_draw) if stream else last_round
         rounds = min(rounds_a_call(shape, settings), limit - done, room // settings.round_bytes(shape))

@@ -40,7 +40,9 @@ def is_streamed(shape: Shape, settings: GbdtSettings) -> bool:
 
 def plan(shape: Shape, settings: GbdtSettings, threads: int) -> Plan:
     train = _whole_chunks(row_capacity(shape, settings.resident_rows))
-    rows, width, leaves = train + _whole_chunks(shape.valid_rows), settings.width(shape), settings.leaves
+    rows = train + _whole_chunks(shape.valid_rows)
+    width = settings.width(shape)
+    leaves = settings.leaves
     tiles, team = -(-width // TILE), _team_size(shape, settings, threads)
     cells = int(np.sort(shape.bins)[-width:].sum()) // 8 * 8 + 8
     trees = rounds_a_call(shape, settings) * settings.trees_a_round(shape)
@@ -102,11 +104,14 @@ class Workspace:
         valid.codes_into(columns, codes, self.valid_start, self.threads)
         for_each(lambda t: build_tile(codes, t * TILE, self.state.rows, tiles[t]), range(len(tiles)), self.threads)
         offsets = indices(np.append(0, np.cumsum(self.shape.bins[columns])))
-        self.columns, self._matrix = columns, Matrix(codes, tiles, offsets, self.shape.categorical[columns])
+        self.columns = columns
+        self._matrix = Matrix(codes, tiles, offsets, self.shape.categorical[columns])
 
     def boost(self, first_round: int, rounds: int) -> tuple[Trees, F64]:
         """New trees, and the summed validation loss before each round and after the last."""
-        rates, curve, team = self.settings.rates(first_round, rounds), np.zeros(rounds + 1), len(self._own)
+        rates = self.settings.rates(first_round, rounds)
+        curve = np.zeros(rounds + 1)
+        team = len(self._own)
         shared = self._boosting, self._growth, self._matrix, self.state, self._team
         as_team(lambda t: boost(*shared, self._own[t], first_round, rates, self._new, curve, t, team), team)
         trees = first_trees(self._new, rounds * self.settings.trees_a_round(self.shape))

@@ -10,7 +10,8 @@ from snugfit.trainers.jit.loader import target_machine
 
 def assemble(bitcode: Path) -> None:
     """SYMBOL.PID.bc becomes SYMBOL.o, in one step."""
-    module, tuning = llvm.parse_bitcode(bitcode.read_bytes()), llvm.create_pipeline_tuning_options(speed_level=3)
+    module = llvm.parse_bitcode(bitcode.read_bytes())
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = tuning.slp_vectorization = True
     builder = llvm.create_pass_builder(target_machine(), tuning)
     builder.getModulePassManager().run(module, builder)

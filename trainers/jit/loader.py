@@ -168,7 +168,8 @@ class Kernel(Generic[P, R]):
         with _loading:
             if self._entry is None:
                 if not self.path.exists():
-                    subprocess.run(compile_command([self.name]), check=True, stdout=subprocess.DEVNULL)
+                    command = [sys.executable, *compile_arguments([self.name])]
+                    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
                 import llvmlite.binding as llvm
 
                 engine().add_object_file(llvm.ObjectFileRef.from_path(str(self.path)))
@@ -185,5 +186,5 @@ def kernel(function: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(function)
 
 
-def compile_command(names: Sequence[str]) -> list[str]:
-    return [sys.executable, "-P", "-c", "from snugfit.trainers.jit.compiler import main; main()", *names]
+def compile_arguments(names: Sequence[str]) -> list[str]:
+    return ["-P", "-c", "from snugfit.trainers.jit.compiler import main; main()", *names]

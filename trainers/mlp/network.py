@@ -70,10 +70,8 @@ class Architecture(NamedTuple):
     def plan_pass(self, plan: Plan, rows: int, training: bool) -> None:
         """Adds the buffers of a `Pass` over batches of this many rows."""
         rows, widths = max(rows, BLOCK_ROWS), self.widths
-        widest, turned = (
-            max(*widths[1:], self.backward_inputs),
-            max(widths[1:]) * max(*widths[1:], self.backward_inputs),
-        )
+        widest = max(*widths[1:], self.backward_inputs)
+        turned = max(widths[1:]) * max(*widths[1:], self.backward_inputs)
         plan.add(np.float32, entering=rows * widths[0], units=(len(widths) - 1, rows * max(widths[1:])))
         plan.add(
             np.float32, derivatives=(len(widths) - 1, rows * max(widths[1:])), flowing=(2, rows * widest * training)
@@ -131,11 +129,9 @@ def _backward(inputs: Inputs, picks: I32, layers: I64x2, weights: F32, slopes: F
             work.flowing[last & 1, i * layers[last, 1] + k] = work.gradient[k, i] if k < len(work.gradient) else 0
     for depth in range(last, -1, -1):
         width_in, width, start = layers[depth, 0], layers[depth, 1], layers[depth, 2]
-        below, above, onward = (
-            work.units[depth - 1] if depth else work.entering,
-            work.flowing[depth & 1],
-            work.flowing[~depth & 1],
-        )
+        below = work.units[depth - 1] if depth else work.entering
+        above = work.flowing[depth & 1]
+        onward = work.flowing[~depth & 1]
         multiply(below, 1, width_in, above, slopes[start:], width_in, width, rows)
         for i in range(rows):
             for j in range(width):
@@ -153,14 +149,13 @@ def _backward(inputs: Inputs, picks: I32, layers: I64x2, weights: F32, slopes: F
 @helper
 def _adam(state: F32x2, start: int, stop: int, rate: float, decay: float, count: int, blend: float) -> None:
     """One AdamW step. It leaves the slopes at 0."""
-    weights, slopes, first, second, mean = (
-        state[WEIGHTS],
-        state[SLOPES],
-        state[FIRST_MOMENT],
-        state[SECOND_MOMENT],
-        state[MEAN],
-    )
-    step, keep = f32(rate * np.sqrt(1 - 0.95 ** float(count)) / (1 - 0.9 ** float(count))), f32(1 - rate * decay)
+    weights = state[WEIGHTS]
+    slopes = state[SLOPES]
+    first = state[FIRST_MOMENT]
+    second = state[SECOND_MOMENT]
+    mean = state[MEAN]
+    step = f32(rate * np.sqrt(1 - 0.95 ** float(count)) / (1 - 0.9 ** float(count)))
+    keep = f32(1 - rate * decay)
     for i in range(start, stop):
         slope = slopes[i] + f32(1e-15)  # keeps idle moments out of the slow subnormal range
         first[i] = f32(0.9) * first[i] + f32(0.1) * slope

@@ -72,7 +72,8 @@ class MlpPredictor:
         parts = np.array_split(np.arange(page.rows, dtype=np.int32), min(page.rows, page.rows * numbers // 2**20 + 1))
         scores = []
         for picks in parts:
-            values, codes = np.empty((len(picks), numbers), np.float32), np.empty((len(picks), embedded), np.uint8)
+            values = np.empty((len(picks), numbers), np.float32)
+            codes = np.empty((len(picks), embedded), np.uint8)
             _read(page, picks, self.architecture, self.scaling, values, codes)
             scores.append(
                 score(self.architecture, self.layers, self.weights, _inputs(self.architecture, values, codes))
@@ -120,7 +121,8 @@ class Mlp:
 
     def fit(self, rows: Rows, settings: MlpSettings, allowance: Allowance) -> Fit:
         shape, architecture = rows.shape, settings.architecture(rows.shape)
-        buffers, loss = self.plan(shape, settings, 1).allocate(), shape.objective.loss(settings.loss)
+        buffers = self.plan(shape, settings, 1).allocate()
+        loss = shape.objective.loss(settings.loss)
         state, scaling = buffers["state"], _fit_scaling(rows, architecture.numbers, allowance.seed)
         architecture.initialise(state[WEIGHTS], shape.objective.baseline(loss), np.random.default_rng(allowance.seed))
         valid_buffers = buffers["valid_values"], buffers["valid_codes"]
@@ -151,18 +153,14 @@ class Mlp:
         )
         offsets = expect(arrays["offsets"], np.int32, len(embedded) + 1, within=(0, 2**28))
         expect(np.diff(offsets), np.int32, None, within=(2, 300))
-        steps, sizes = (
-            expect(arrays["steps"], np.float32, len(embedded)),
-            expect(arrays["sizes"], np.int32, None, within=(1, 2**15)),
-        )
+        steps = expect(arrays["steps"], np.float32, len(embedded))
+        sizes = expect(arrays["sizes"], np.int32, None, within=(1, 2**15))
         if not ((steps >= 0) & (steps <= 1)).all() or sizes[-1:].tolist() != [outputs]:
             raise ValueError("the network does not match its inputs and outputs")
         architecture = Architecture(numbers, embedded, offsets, steps, sizes)
         weights = expect(arrays["path"], np.float32, None, architecture.size)[-1]
-        scaling, offset = (
-            expect(arrays["scaling"], np.float32, len(numbers), 5),
-            expect(arrays["offset"], np.float32, 1),
-        )
+        scaling = expect(arrays["scaling"], np.float32, len(numbers), 5)
+        offset = expect(arrays["offset"], np.float32, 1)
         return MlpPredictor(
             indices(np.union1d(numbers, embedded)), architecture, scaling, architecture.layers, weights, offset
         )
@@ -181,13 +179,14 @@ def _fit_scaling(rows: Rows, numbers: I32, seed: int) -> F32x2:
 
 def _train(rows: Rows, settings: MlpSettings, allowance: Allowance, buffers: Arrays, scaling: F32x2) -> Iterator[bool]:
     """Train, and pause at each checkpoint. When time is short the schedule follows the clock: then it yields True."""
-    shape, architecture, batch = rows.shape, settings.architecture(rows.shape), settings.batch_rows(rows.shape)
-    inputs, labels = _inputs(architecture, buffers["values"], buffers["codes"]), (buffers["target"], buffers["weight"])
-    layers, work, rng = (
-        architecture.layers,
-        Pass(*(buffers[name] for name in Pass._fields)),
-        np.random.default_rng(allowance.seed),
-    )
+    shape = rows.shape
+    architecture = settings.architecture(rows.shape)
+    batch = settings.batch_rows(rows.shape)
+    inputs = _inputs(architecture, buffers["values"], buffers["codes"])
+    labels = (buffers["target"], buffers["weight"])
+    layers = architecture.layers
+    work = Pass(*(buffers[name] for name in Pass._fields))
+    rng = np.random.default_rng(allowance.seed)
     steps = max(1, round(settings.epochs * shape.rows / batch))
     learning = Learning(
         shape.objective.loss(settings.loss), batch, settings.dropout, settings.weight_decay, allowance.seed, 40 / steps

@@ -75,7 +75,11 @@ def _search(
         lowest, highest = min(lowest, code), max(highest, code)
     single = sample.categorical[column]
     wanted = lowest + int(draw * (highest - lowest + single))  # the one cut that a random search tries
-    best, low, high, left_weight, left_rows = f32(-1 if lowest == highest else 0), 0, 0, f32(0), f32(0)
+    best = f32(-1 if lowest == highest else 0)
+    low = 0
+    high = 0
+    left_weight = f32(0)
+    left_rows = f32(0)
     for j in range(outputs):
         left[work.present[j]] = 0
     for word in range(lowest >> 6, (highest >> 6) + 1):
@@ -121,12 +125,10 @@ def grow_deep(sample: Sample, rows: int, rules: Rules, seed: int, work: Scratch,
     stack, total, columns = work.stack, work.sums[256], len(sample.codes)
     for column in range(columns):
         work.order[column] = column
-    stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = (
-        0,
-        0,
-        _draw_rows(sample, rows, rules.bootstrap, mix(seed, 0), work),
-        0,
-    )
+    stack[0, 0] = 0
+    stack[0, 1] = 0
+    stack[0, 2] = _draw_rows(sample, rows, rules.bootstrap, mix(seed, 0), work)
+    stack[0, 3] = 0
     waiting, nodes, entries = 1, 1, 0
     while waiting:
         waiting -= 1
