@@ -12,12 +12,13 @@ import numpy as np
 import pandas as pd
 import torch
 import ydf
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
 import snugfit
@@ -73,7 +74,11 @@ def forest(problem):
 
 
 def linear(problem):
-    peer = make_pipeline(StandardScaler(), LogisticRegression())
+    one_hot = OneHotEncoder(handle_unknown="ignore"), problem.categorical
+    scaler = (
+        make_column_transformer(one_hot, remainder=StandardScaler()) if problem.categorical.any() else StandardScaler()
+    )
+    peer = make_pipeline(scaler, LogisticRegression(max_iter=1000))
     seconds, model = best_of(2, lambda: peer.fit(*problem.training))
     show(
         "linear, 1 thread",

@@ -35,9 +35,8 @@ def make_table(rows, seed=0):
     day = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 700, rows), "D")
     mood = rng.choice(["great", "awful"], rows)
     filler = rng.choice([f"word{i}" for i in range(300)], (rows, 4))
-    score = (
-        1.5 * amount + size / 700 - 2 + 1.5 * (city == "Lima") + (day.dayofweek > 4) + np.where(mood == "great", 1, -1)
-    )
+    score = 1.5 * amount + size / 700 - 2 + 1.5 * (city == "Lima") + (day.day_of_week > 4)
+    score += np.where(mood == "great", 1, -1)
     return pd.DataFrame({
         "id": [f"r{seed}-{row:06}" for row in range(rows)],
         "amount": np.where(rng.random(rows) < 0.03, np.nan, amount),

@@ -79,11 +79,11 @@ class Forest:
     def plan(self, shape: Shape, settings: ForestSettings, threads: int) -> Plan:
         rows, plan = row_capacity(shape, settings.resident_rows), Plan()
         plan.add(np.uint8, codes=(shape.columns, padded(rows)), own_goes_right=(threads, padded(BINS + shape.outputs)))
-        plan.add(np.float32, amount=rows, weight=rows, own_sums=(threads, BINS + 2, shape.outputs))
-        plan.add(np.float32, own_bins=(threads, 2, BINS))
-        plan.add(np.int32, output=rows, own_rows=(threads, 2, rows + LOOKAHEAD))
+        plan.add(np.float32, amount=rows, weight=rows, own_sums=(threads, padded(BINS + 2), shape.outputs))
+        plan.add(np.float32, own_weights=(threads, BINS))
+        plan.add(np.int32, output=rows, own_rows=(threads, 2, rows + LOOKAHEAD), own_counts=(threads, BINS))
         plan.add(np.int32, own_order=(threads, padded(shape.columns)), own_present=(threads, padded(shape.outputs)))
-        plan.add(np.int64, own_pairs=(threads, 2, rows), own_occupied=(threads, 16), own_stack=(threads, 260, 4))
+        plan.add(np.int64, own_pairs=(threads, 2, rows), own_occupied=(threads, 16), own_stack=(threads, 260, 5))
         tree = settings.tree_bytes(shape)
         plan.passing = page_bytes(shape) * threads + 8 * rows + (threads + 1) * tree
         plan.model = min(settings.trees * tree, max(int(settings.model_mib * MIB), tree))

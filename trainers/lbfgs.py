@@ -9,20 +9,21 @@ from snugfit.trainers.arrays import F64
 
 MEMORY = 8
 VECTORS = 2 * MEMORY + 10  # alive at once, for plans
+Preconditioner = Callable[[F64], F64]
 
 
 def minimise(
-    evaluate: Callable[[F64], tuple[float, F64]], start: F64, l1: F64, curvature: F64, iterations: int,
-    tolerance: float, out_of_time: Callable[[], bool],
+    evaluate: Callable[[F64], tuple[float, F64]], start: F64, l1: F64, precondition: Preconditioner,
+    iterations: int, tolerance: float, out_of_time: Callable[[], bool],
 ) -> F64:  # fmt: skip
-    """Minimise evaluate(x) + l1 . |x|. `curvature` estimates the Hessian's diagonal."""
+    """Minimise evaluate(x) + l1 . |x|. `precondition` multiplies by an estimate of the inverse Hessian."""
     history: deque[tuple[F64, F64, float]] = deque(maxlen=MEMORY)
     penalised, x = l1 > 0, start
     value, gradient = evaluate(x)
     value += float(l1 @ np.abs(x))
     for _ in range(iterations):
         slope = np.where(x == 0, gradient - gradient.clip(-l1, l1), gradient + l1 * np.sign(x))
-        direction = _direction(slope, history, curvature)
+        direction = _direction(slope, history, precondition)
         direction[penalised & (direction * slope >= 0)] = 0
         orthant, step = np.where(x == 0, -np.sign(slope), np.sign(x)), 1.0
         while True:
@@ -44,15 +45,15 @@ def minimise(
     return x
 
 
-def _direction(slope: F64, history: deque[tuple[F64, F64, float]], curvature: F64) -> F64:
+def _direction(slope: F64, history: deque[tuple[F64, F64, float]], precondition: Preconditioner) -> F64:
     direction, shares = -slope, []
     for moved, turned, product in reversed(history):
         shares.append(float(moved @ direction) / product)
         direction -= shares[-1] * turned
-    direction /= curvature
+    direction = precondition(direction)
     if history:
         _, turned, product = history[-1]
-        direction *= product / float(turned @ (turned / curvature))
+        direction *= product / float(turned @ precondition(turned))
     for (moved, turned, product), share in zip(history, reversed(shares), strict=True):
         direction += (share - float(turned @ direction) / product) * moved
     return direction

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from snugfit.trainers import lbfgs
-from snugfit.trainers.arrays import F32, F64, I32, Arrays, F32x2, U8x2, indices, padded
+from snugfit.trainers.arrays import F32, F64, I32, Arrays, F32x2, F64x2, U8x2, indices, padded
 from snugfit.trainers.jit import kernel
 from snugfit.trainers.losses import Loss, LossName, derivatives, link_offset, loss_gradients, margins
 from snugfit.trainers.plan import Plan
@@ -30,6 +30,7 @@ from snugfit.trainers.resident import (
 from snugfit.trainers.scaling import fit_scaling, scale
 
 PATH = (256, 64, 16, 4, 1)  # times the penalty; validation picks one
+MOST_AXES, AXES_ROWS = 128, 2000
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,20 @@ class _Resident:
         return total, sums.ravel()
 
 
+class _Axes(NamedTuple):
+    """The numbers' principal axes. Steps that are scaled along them need far fewer iterations on correlated columns."""
+
+    variances: F64
+    directions: F64x2
+
+    @staticmethod
+    def of(resident: _Resident, settings: LinearSettings) -> "_Axes":
+        count = 0 if settings.l1 or len(resident.values) > MOST_AXES else len(resident.values)  # L1 works by column
+        sample = resident.values[:count, : resident.rows : resident.rows // AXES_ROWS + 1].copy()
+        variances, directions = np.linalg.eigh((sample @ sample.T).astype(np.float64) / sample.shape[1])
+        return _Axes(np.maximum(variances, 0) + 0.003, directions)
+
+
 @dataclass
 class LinearPredictor:
     columns: I32
@@ -179,9 +194,9 @@ class Linear:
             if not number:
                 scaling = fit_scaling(resident.values[:, : resident.rows], settings.squash)
             scale(resident.values, scaling)
-            weights = path[0]
+            weights, axes = path[0], _Axes.of(resident, settings)
             for step, strength in enumerate(strengths):
-                weights = _solve(resident, weights, settings, strength / windows, allowance)
+                weights = _solve(resident, axes, weights, settings, strength / windows, allowance)
                 path[step] += (weights - path[step]) / (number + 1)
             hurried = allowance.seconds_left < (number + 1 < windows) * (time.monotonic() - started)
             if hurried:
@@ -210,7 +225,9 @@ class Linear:
         return LinearPredictor(indices(np.union1d(numbers, lookups)), design, scaling, weights, offset)
 
 
-def _solve(resident: _Resident, start: F32x2, settings: LinearSettings, strength: float, allowance: Allowance) -> F32x2:
+def _solve(
+    resident: _Resident, axes: _Axes, start: F32x2, settings: LinearSettings, strength: float, allowance: Allowance
+) -> F32x2:
     penalised = np.full(start.shape, strength)
     penalised[:, -1] = 0
     l2 = settings.l2 * penalised.ravel()
@@ -219,7 +236,16 @@ def _solve(resident: _Resident, start: F32x2, settings: LinearSettings, strength
         value, gradient = resident.evaluate(x.astype(np.float32).reshape(start.shape))
         return value + float(l2 @ (x * x)) / 2, gradient + l2 * x
 
-    curvature = resident.evaluate(start, curvature=True)[1] + l2 + 1e-3
+    curvature = resident.evaluate(start, curvature=True)[1].reshape(start.shape)
+    diagonal = curvature + l2.reshape(start.shape) + 1e-3
+    along_axes = curvature[:, -1:] * axes.variances + settings.l2 * strength + 1e-3
+
+    def precondition(slope: F64) -> F64:
+        slopes, count = slope.reshape(start.shape), len(axes.variances)
+        steps = slopes / diagonal
+        steps[:, :count] = slopes[:, :count] @ axes.directions / along_axes @ axes.directions.T
+        return steps.ravel()
+
     l1, x = settings.l1 * penalised.ravel(), start.astype(np.float64).ravel()
-    x = lbfgs.minimise(evaluate, x, l1, curvature, settings.iterations, 2e-5, lambda: allowance.seconds_left < 0)
+    x = lbfgs.minimise(evaluate, x, l1, precondition, settings.iterations, 2e-5, lambda: allowance.seconds_left < 0)
     return x.astype(np.float32).reshape(start.shape)

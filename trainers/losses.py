@@ -94,21 +94,20 @@ def _softmax(scores: F32x2, target: F32, weight: F32, start: int, stop: int, gra
             top[i] = max(top[i], scores[k, i])
     for k in range(len(scores)):
         for i in range(start, stop):
-            gradient[k, i] = exp(scores[k, i] - top[i])
-            total[i] += gradient[k, i]
+            odds = exp(max(scores[k, i] - top[i], f32(-30)))  # smaller ones would lead to slow subnormal numbers
+            gradient[k, i], total[i] = odds, total[i] + odds
     for i in range(start, stop):
         loss += weight[i] * (log(total[i]) + top[i] - scores[i32(target[i]), i])
     for i in range(start, stop):
         top[i] = f32(1) / total[i]
-    for k in range(len(scores) - 1, 0, -1):
+    for k in range(len(scores)):
         for i in range(start, stop):
-            chance = gradient[k, i] * top[i]
-            gradient[k, i] = weight[i] * (chance - f32(target[i] == f32(k)))
-            hessian[k, i] = weight[i] * max(chance * (f32(1) - chance), f32(1e-7))
-    for i in range(start, stop):
-        chance = gradient[0, i] * top[i]
-        gradient[0, i] = weight[i] * (chance - f32(target[i] == f32(0)))
-        top[i] = weight[i] * max(chance * (f32(1) - chance), f32(1e-7))
+            gradient[k, i] *= top[i]
+    for k in range(len(scores)):
+        for i in range(start, stop):
+            chance, amount, own = gradient[k, i], weight[i], f32(1) if target[i] == f32(k) else f32(0)
+            gradient[k, i] = amount * (chance - own)
+            hessian[k, i] = amount * max(chance * (f32(1) - chance), f32(1e-7))
     return loss
 
 

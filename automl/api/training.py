@@ -63,6 +63,7 @@ class _Command:
             config.folds,
             config.seed,
             state.core_seconds,
+            state.seconds is not None,
         )
         shed_leftovers(executor)
         setup = run_one(executor, "Setting up", set_up, self.data.folder, work, wishes)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snugfit.automl.context import context
 from snugfit.automl.data.decimals import SURVEY
 from snugfit.automl.data.files import is_remote, open_binary, public_name, size_of
 from snugfit.automl.data.numbers import parse_column
@@ -29,7 +30,8 @@ from snugfit.automl.errors import InputError
 from snugfit.trainers.arrays import I32, U8, Array, F64x2, indices
 from snugfit.trainers.draws import row_draws
 
-OPEN_COLUMNS = 64  # an open Parquet column holds a page and a dictionary, about a megabyte in all
+MOST_OPEN_COLUMNS, OPEN_COLUMN_BYTES = 64, 2**21  # an open Parquet column holds a page and a dictionary
+ROOM_A_CELL = 400  # several blocks are under way, in several forms, and should take a quarter of the room
 
 
 def _spelled(cell: Any) -> str:
@@ -102,8 +104,9 @@ class ArrowBlock:
 
 
 def block_rows(columns: int) -> int:
-    """More than a CSV block has, since each column of each block costs a call."""
-    return int(np.clip(4 * BLOCK_CELLS // max(columns, 1), 16, MOST_BLOCK_ROWS))
+    """More than a CSV block has if there is room, since each column of each block costs a call."""
+    cells = np.clip(context.room // ROOM_A_CELL, BLOCK_CELLS, 4 * BLOCK_CELLS)
+    return int(np.clip(cells // max(columns, 1), 16, MOST_BLOCK_ROWS))
 
 
 def batch_blocks(name: str, start: int, batch: Any, places: dict[int, int]) -> Iterator[ArrowBlock]:
@@ -166,6 +169,7 @@ class ArrowSource:
 
     def _parquet_blocks(self, span: Span, columns: list[int]) -> Iterator[ArrowBlock]:
         start, step = sum(self.counts[: span.start]), block_rows(len(columns))
+        at_once = int(np.clip(context.room // 3 // OPEN_COLUMN_BYTES, 4, MOST_OPEN_COLUMNS))
         with self._reader() as reader:
             names = reader.schema_arrow.names
 
@@ -173,7 +177,7 @@ class ArrowSource:
                 return reader.iter_batches(step, [group], [names[column] for column in wanted], use_threads=False)
 
             for group in range(len(self.counts))[span.start : span.stop]:
-                parts = [columns[first : first + OPEN_COLUMNS] for first in range(0, len(columns), OPEN_COLUMNS)]
+                parts = [columns[first : first + at_once] for first in range(0, len(columns), at_once)]
                 small = self.counts[group] <= step
                 streams = [batches(group, part) for part in parts]
                 for pieces in zip(*streams, strict=True) if small or len(parts) == 1 else self._spilled(streams):

@@ -24,6 +24,7 @@ _PHONE = re.compile(r"[-+\d\s().]*")
 _FIRST_BYTES = np.isin(np.arange(256), list(b"=+-@ \t\r\n"))
 FORMATS = {".csv": "csv", ".tsv": "tsv", ".txt": "csv", ".parquet": "parquet", ".pq": "parquet"}
 FORMATS |= {".arrow": "arrow", ".feather": "arrow", "": "csv"}
+MOST_EXACT_CLASSES = 30  # with more, text gets 8 digits: they are all that the margins hold, in half the time
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 
 
@@ -102,7 +103,9 @@ class Formatter:
         if prediction.chances is None:
             arrays.append(_numbers(prediction.value))
         else:
-            arrays += [_strings(self._classes.take(prediction.value)), *map(_numbers, prediction.chances)]
+            brief = self.as_text and len(self.classes) > MOST_EXACT_CLASSES
+            chances = prediction.chances.astype(np.float32) if brief else prediction.chances
+            arrays += [_strings(self._classes.take(prediction.value)), *map(_numbers, chances)]
             count += int(self._defused[prediction.value].sum())
         batch = pa.RecordBatch.from_arrays(arrays, self.names)
         return self._csv(batch) if self.as_text else batch, count

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from snugfit.automl.context import context
 from snugfit.automl.data.dates import iso_text
 from snugfit.automl.data.encoder import INSTANT, NUMBER
 from snugfit.automl.data.matching import Columns
@@ -12,7 +13,6 @@ from snugfit.automl.data.source import Span
 from snugfit.automl.metrics import Prediction
 from snugfit.automl.model.importance import Probe
 from snugfit.automl.runtime import model_jobs
-from snugfit.automl.runtime.job import context
 from snugfit.automl.units import MIB
 from snugfit.trainers.arrays import Array
 

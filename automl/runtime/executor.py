@@ -88,7 +88,7 @@ def run_all(
     executor: Executor, purpose: str, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]],
     progress: Callable[[float], None] | None = None, check: Callable[[], None] = lambda: None,
 ) -> list[Result]:  # fmt: skip
-    """Run jobs that must succeed. One whose worker is lost is run once more. `check` may raise to give up."""
+    """Run jobs that must succeed. One that costs its worker gets a fresh one, once. `check` may raise to give up."""
     results: dict[int, Result] = {}
     running: dict[Future[Outcome[Result]], int] = {}
     waiting, retried = list(reversed(range(len(jobs)))), set[int]()
@@ -100,11 +100,10 @@ def run_all(
             number = running.pop(future)
             try:
                 results[number] = future.result().result
-            except OutOfMemory:
-                raise BudgetError(
-                    f"{purpose} needs more memory than {format_size(executor.budget.cap)}. Raise --max-mem."
-                ) from None
-            except WorkerLost as error:
+            except (OutOfMemory, WorkerLost) as error:
+                if number in retried and isinstance(error, OutOfMemory):
+                    cap = format_size(executor.budget.cap)
+                    raise BudgetError(f"{purpose} needs more memory than {cap}. Raise --max-mem.") from None
                 if number in retried:
                     raise SnugfitError(f"{purpose} failed twice: {error}.") from None
                 retried.add(number)

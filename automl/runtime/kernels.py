@@ -49,6 +49,7 @@ def compile_missing(worker: Worker, listener: Listener) -> float:
         with FileLock(kernel_folder() / ".lock"):
             missing = worker.call(missing_kernels, (), lambda amount: None, math.inf).result  # another run may have
             worker.stop()
+            system.uncache_libraries()
             _compile(missing, worker, listener)
     except OSError as error:
         raise InputError(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from snugfit.automl.context import context
 from snugfit.automl.data.encoder import Encoded
 from snugfit.automl.data.opening import open_sources
 from snugfit.automl.data.options import Dialect
@@ -17,7 +18,6 @@ from snugfit.automl.model import evaluation
 from snugfit.automl.model.importance import Probe
 from snugfit.automl.model.model import Model, load_model
 from snugfit.automl.model.reading import Batch, Reader, Table
-from snugfit.automl.runtime.job import context
 from snugfit.automl.runtime.read_jobs import reading_threads
 from snugfit.automl.units import MIB, counted
 from snugfit.trainers.arrays import F64, Array

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from snugfit.automl.context import context
 from snugfit.automl.data import dataset, files, shard
 from snugfit.automl.data.describe import describe
 from snugfit.automl.data.options import ReadOptions
 from snugfit.automl.data.sample import Sample
 from snugfit.automl.data.schema import Schema, infer_schema
 from snugfit.automl.data.source import Scan, Source, Span
-from snugfit.automl.runtime.job import context
 from snugfit.automl.units import MIB
 from snugfit.trainers.threads import in_order
 

@@ -3,9 +3,11 @@
 import contextlib
 import ctypes
 import math
+import mmap
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +99,25 @@ def high_water_mark() -> int:
 def release_free_memory() -> None:
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+def release_library(package: str) -> None:
+    """Stop holding the unchanged pages of a package's libraries. Those that are used again come back."""
+    if sys.platform == "linux":
+        for part in psutil.Process().memory_maps(grouped=False):
+            if package in Path(part.path).parts[-3:] and "w" not in part.perms and not part.anonymous and not part.swap:
+                start, stop = (int(address, 16) for address in part.addr.split("-"))
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
+
+
+def uncache_libraries() -> None:
+    """Linux may cache a newly installed file in pieces of 2 MB, and counts a whole piece for each byte that is used."""
+    if sys.platform == "linux":
+        folders = (Path(spec.origin).parent for spec in map(find_spec, ("llvmlite", "pyarrow")) if spec and spec.origin)
+        for path in (path for folder in folders for path in folder.rglob("lib*.so*")):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                os.fdatasync(file)
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def limit_growth(more: int | None) -> None:

@@ -70,6 +70,8 @@ class Worker:
         if message[0] == "error":
             if isinstance(message[1], OutOfMemory | WorkerLost):
                 self.stop()
+            if isinstance(message[1], OutOfMemory):  # code may have taken the room, and the next worker's need not
+                system.uncache_libraries()
             raise message[1]
         outcome: Outcome[Any] = message[1]
         outcome.peak = max(outcome.peak, watch.peak)

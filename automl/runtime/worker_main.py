@@ -17,10 +17,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from snugfit.automl.context import context
 from snugfit.automl.errors import BudgetError, InputError, SnugfitError
 from snugfit.automl.runtime import system
 from snugfit.automl.runtime.budget import SLACK
-from snugfit.automl.runtime.job import Outcome, OutOfMemory, context
+from snugfit.automl.runtime.job import Outcome, OutOfMemory
 from snugfit.trainers.jit.loader import engine
 from snugfit.trainers.threads import as_team
 
@@ -43,6 +44,14 @@ class _Channel:
         if self._amount and (flush or time.monotonic() - self._sent > PROGRESS_SECONDS):
             amount, self._amount, self._sent = self._amount, 0.0, time.monotonic()
             self.send("progress", amount)
+
+
+class _WithoutPandas:
+    """Other libraries would import pandas and scipy for being there, at 70 MB."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in ("pandas", "scipy"):
+            raise ModuleNotFoundError(name=name)
 
 
 def _listen(pipe: IO[bytes], requests: queue.SimpleQueue[bytes]) -> None:
@@ -81,8 +90,7 @@ def _explained(error: BaseException) -> BaseException:
 
 
 def main() -> None:
-    for name in ("pandas", "scipy"):  # other libraries would import them for being there, at 70 MB
-        sys.modules[name] = None  # type: ignore[assignment]
+    sys.meta_path.insert(0, _WithoutPandas())
     channel, requests = _Channel(os.fdopen(os.dup(1), "wb")), queue.SimpleQueue[bytes]()
     os.dup2(2, 1)  # a stray print must not reach the channel
     pipe = os.fdopen(os.dup(0), "rb")
@@ -91,7 +99,8 @@ def main() -> None:
     threading.stack_size(2**20)
     threading.Thread(target=_listen, args=[pipe, requests], daemon=True).start()
     context.progress, reserved = channel.progress, 0
-    engine()  # so that it counts as idle memory: no limit on data covers a library's code
+    engine()
+    system.release_library("llvmlite")  # starting LLVM touches 40 to 120 MB of it, and loading kernels very little
     while True:
         limit, context.threads, function, arguments = pickle.loads(requests.get())
         if context.threads > reserved:

@@ -20,7 +20,6 @@ from snugfit.trainers.registry import TRAINERS
 from snugfit.trainers.resident import column_groups, select
 from snugfit.trainers.threads import in_order
 
-JUDGED_FOLDS = 2  # a trial is pruned on this many
 FITTING_SHARE = 0.93  # of a trial's time; the rest scores and saves it
 
 
@@ -48,6 +47,11 @@ class TrialResult:
     pruned: bool = False
     model_bytes: int = 0
     row_seconds: float = 0.0
+
+
+def judged_folds(folds: int) -> int:
+    """A trial is pruned on this many."""
+    return max(2, folds // 6 * 2)
 
 
 def trial_path(work: Path, number: int, part: str) -> Path:
@@ -108,7 +112,7 @@ def run_trial(run: RunData, job: TrialJob) -> TrialResult:
             result.hurried |= fitted.hurried
             return fitted.curve
 
-        judged = JUDGED_FOLDS if job.bar < math.inf else 0
+        judged = judged_folds(run.splits.folds) if job.bar < math.inf else 0
         curves = list(in_order(fit, range(judged), job.parallel))
         if judged and sum(float(curve.min()) for curve in curves) > job.bar:
             return TrialResult([float(curve.min()) for curve in curves], pruned=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from snugfit.automl.context import context
 from snugfit.automl.data.encoder import Encoded
 from snugfit.automl.features.checks import find_leaks
 from snugfit.automl.features.derive import RECIPES
@@ -14,7 +15,6 @@ from snugfit.automl.features.rows import DERIVED_INDEX, RunData
 from snugfit.automl.features.sample import RowSample
 from snugfit.automl.model.importance import Probe
 from snugfit.automl.model.model import load_model, save_model
-from snugfit.automl.runtime.job import context
 from snugfit.automl.search.ensemble import Blend
 from snugfit.automl.storage import read_archive, read_header
 from snugfit.automl.units import MIB

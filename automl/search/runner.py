@@ -11,7 +11,7 @@ from snugfit.automl.runtime.executor import Executor
 from snugfit.automl.runtime.governor import Decision, govern
 from snugfit.automl.runtime.job import Outcome, OutOfMemory, WorkerLost
 from snugfit.automl.search.champion import Champion, Clock
-from snugfit.automl.search.fitting import JUDGED_FOLDS, TrialJob, TrialResult, run_trial
+from snugfit.automl.search.fitting import TrialJob, TrialResult, judged_folds, run_trial
 from snugfit.automl.search.planner import Planner
 from snugfit.automl.search.proposals import Proposal
 from snugfit.automl.units import MIB
@@ -96,10 +96,11 @@ class Runner:
         """The loss past which it is pruned. Only TPE's boosting is: other trials are there for their diversity."""
         rivals = [t for t in self.trials if t.state == "completed" and t.trainer == trial.trainer and t.losses]
         same_loss = trial.settings.get("loss") == ("absolute" if self.run.target.metric == "mae" else "squared")
-        prunable = (trial.origin, trial.trainer) == ("tpe", "gbdt") and self.run.splits.folds > JUDGED_FOLDS
+        judged = judged_folds(self.run.splits.folds)
+        prunable = (trial.origin, trial.trainer) == ("tpe", "gbdt") and self.run.splits.folds > judged
         if not (prunable and same_loss and rivals):
             return math.inf
-        return PRUNING_MARGIN * min(sum(rival.losses[:JUDGED_FOLDS]) for rival in rivals)
+        return PRUNING_MARGIN * min(sum(rival.losses[:judged]) for rival in rivals)
 
     def collect(self) -> None:
         """Wait briefly for trials to end."""

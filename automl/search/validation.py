@@ -1,5 +1,6 @@
 """Chooses how to validate, and keeps the validation rows' labels at hand."""
 
+import contextlib
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snugfit.automl.data.dataset import open_dataset
+from snugfit.automl.data.dataset import Dataset, open_dataset
 from snugfit.automl.data.libsvm import PAIRS
 from snugfit.automl.errors import InputError, suggestion
 from snugfit.automl.features.checks import find_group
 from snugfit.automl.features.rows import DerivedIndex, RunData
-from snugfit.automl.features.splits import SplitRequest, assign_folds, fold_matrix, most_valid_rows
+from snugfit.automl.features.splits import SplitRequest, Splits, assign_folds, fold_matrix, most_valid_rows
 from snugfit.automl.features.target import Target
 from snugfit.automl.metrics import DEFAULT_METRICS, METRICS
 from snugfit.automl.storage import read_archive, write_archive
@@ -21,6 +22,8 @@ from snugfit.trainers.protocol import Shape
 
 PARTS = 6  # of a holdout, for cross-fitting
 FOLD_CELLS = 4e6  # cells that cross-validation affords for each minute of one core
+# Folds, by the share of those cells that the table takes. With more, each model learns from more of the rows.
+FOLDS_BY_SHARE, USUAL_FOLDS = {12: 1 / 24, 10: 1 / 12, 8: 1 / 5}, 6
 VALIDATION_FILE = "validation.zip"
 
 
@@ -47,6 +50,7 @@ class Wishes:
     folds: int | None
     seed: int
     core_seconds: float
+    timed: bool
 
 
 @dataclass
@@ -97,29 +101,41 @@ def _request(cache: Path, target: Target, wishes: Wishes) -> SplitRequest:
     most = most_valid_rows(outputs)
     if wishes.folds and rows > 10 * most:
         raise InputError(f"--folds is for up to {10 * most:,} rows. With more, a holdout is as exact and far quicker.")
-    work = rows * (min(schema.encoder.total, 256) + 16 + 2 * outputs)
-    affordable = rows <= most and work <= max(FOLD_CELLS * wishes.core_seconds / 60, 5e5)
-    folds = wishes.folds or (
-        min(6, max(rows // 3, 2)) if affordable and not wishes.share and not schema.order_by else 1
-    )
+    cells = rows * (min(schema.encoder.total, 256) + 16 + 2 * outputs)
+    affordable = FOLD_CELLS * wishes.core_seconds / 60
+    more = [count for count, share in FOLDS_BY_SHARE.items() if wishes.timed and cells <= share * affordable]
+    folds = max(more, default=USUAL_FOLDS)
+    holdout = rows > most or cells > max(affordable, 5e5) or wishes.share or schema.order_by
+    folds = wishes.folds or (1 if holdout else min(folds, max(rows // 3, 2)))
     share = wishes.share or (0.2 if schema.order_by else float(np.clip(3000 / rows, 0.08, 0.2)))
     group = None if schema.group or schema.order_by else find_group(dataset, target)
     return SplitRequest(folds, share, wishes.seed, group)
 
 
+def _splits(dataset: Dataset, request: SplitRequest, outputs: int, work: Path, chosen: bool) -> Splits:
+    """A few groups can leave a fold empty. Unless the user has `chosen` their number, fewer folds are tried."""
+    while request.folds > 2 and not chosen:
+        with contextlib.suppress(InputError):
+            return assign_folds(dataset, request, outputs, work)
+        request = replace(request, folds=request.folds - 1)
+    return assign_folds(dataset, request, outputs, work)
+
+
 def set_up(cache: Path, work: Path, wishes: Wishes) -> Setup:
     dataset, target = open_dataset(cache), _target(cache, wishes)
     encoder, request = dataset.schema.encoder, _request(cache, target, wishes)
+    if request.folds > 1 and (work / VALIDATION_FILE).exists():  # a resumed run's trials must stay comparable
+        request = replace(request, folds=int(ValidRows.load(work).fold.max()) + 1)
     if not encoder.total:
         raise InputError(
             "No column is left to learn from: all are constant, identifiers or ignored. See `snugfit inspect`."
         )
-    run = RunData(cache, work, target, assign_folds(dataset, request, target.objective.outputs, work), wishes.seed)
-    parts = []
-    for page in dataset.pages if request.folds else ():
+    splits = _splits(dataset, request, target.objective.outputs, work, bool(wishes.folds))
+    run, parts = RunData(cache, work, target, splits, wishes.seed), []
+    for page in dataset.pages if splits.folds else ():
         fold, inner = run.folds(page)
-        columns = page.target(), *run.labels(page), fold, fold if request.folds > 2 else inner % np.uint8(PARTS)
-        parts.append([column[fold < request.folds] for column in columns])
+        columns = page.target(), *run.labels(page), fold, fold if splits.folds > 2 else inner % np.uint8(PARTS)
+        parts.append([column[fold < splits.folds] for column in columns])
     rows = dict(zip(ValidRows._fields, map(np.concatenate, zip(*parts, strict=True)), strict=False))
     write_archive(work / VALIDATION_FILE, {}, [("rows", rows)])
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from support import numbers_table, save, snugfit, trials_of, with_patch
+from support import PLAIN, numbers_table, save, snugfit, trials_of, with_patch
 
 RUNAWAY = """
 import numpy
@@ -26,6 +26,16 @@ from snugfit.trainers.forest import Forest
 
 Forest.fit = lambda *arguments: time.sleep(999)
 training.TEST_BYTES_A_SECOND = 1  # the most time is kept, so that a busy machine passes too
+"""
+WHOLE_LIBRARIES = """
+import ctypes, sys, psutil
+if "-c" in sys.orig_argv:  # a worker: as if the system had cached LLVM in huge pieces
+    import llvmlite.binding
+    for part in psutil.Process().memory_maps(grouped=False):
+        if "libllvmlite" in part.path and "r" in part.perms:
+            start, stop = (int(address, 16) for address in part.addr.split("-"))
+            for address in range(start, min(stop, start + 50 * 2**20), 4096):
+                ctypes.string_at(address, 1)
 """
 WITHOUT_BACKSTOP = """
 from snugfit.automl.runtime import system
@@ -131,3 +141,19 @@ def test_a_trial_that_overruns_leaves_the_time_for_the_test_rows(table, tmp_path
     options = ["--label", "outcome", "--trainers", "gbdt,forest", "--time", "20s", "--test", table, "--json"]
     result = snugfit("train", table, *options, "--out", tmp_path / "run", env=with_patch(tmp_path, STUCK)).json
     assert result["trials"]["failed"] == 1 and result["test"]["rows"] == 1500
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets go of a library's pages")
+def test_the_floor_holds_when_all_of_a_librarys_pages_count(run, table, tmp_path):
+    environment = with_patch(tmp_path, WHOLE_LIBRARIES)
+    result = snugfit("predict", run, table, "--max-mem", "256M", "--out", tmp_path / "p.parquet", env=environment)
+    assert len(pd.read_parquet(tmp_path / "p.parquet")) == 1500 and result.peak_mib <= 256
+
+
+def test_parquet_as_pandas_writes_it_is_read_at_the_floor(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200_000, 40))).add_prefix("x")
+    frame.assign(y=frame.x0 > 0).to_parquet(data := tmp_path / "d.parquet")
+    trained = snugfit("train", data, "--label", "y", *PLAIN, "--max-mem", "256M", "--out", tmp_path / "run")
+    predicted = snugfit("predict", tmp_path / "run", data, "--max-mem", "256M")
+    assert max(trained.peak_mib, predicted.peak_mib) <= 256
+    assert (predicted.table.prediction == (frame.x0 > 0)).mean() > 0.99

@@ -1,5 +1,6 @@
 """Features, validation and the ensemble, through the Python interface."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import snugfit
 from snugfit.automl.features import splits
 from snugfit.automl.features.rows import DerivedIndex, SplitRows
+from snugfit.automl.search import loop
 from snugfit.automl.search.ensemble import select_greedily
 from snugfit.automl.search.validation import Wishes, set_up
 from snugfit.trainers.protocol import TRAIN, VALID
@@ -94,6 +96,28 @@ def test_repeated_subjects_are_found_and_kept_in_one_fold(train, rng):
     for options in ({}, {"group": "customer"}):
         summary = train(frame, **options).summary
         assert "grouped by 'customer'" in summary["validation"] and summary["score"] < 0.62
+
+
+def test_a_few_groups_get_as_many_folds_as_they_fill(train):
+    frame = numbers_table(600, 3).assign(site=np.arange(600) % 5)
+    assert re.fullmatch(
+        r"[2-5]-fold cross-validation, grouped by 'site'", train(frame, group="site").summary["validation"]
+    )
+    with pytest.raises(snugfit.InputError, match="too few rows or groups"):
+        train(frame, group="site", folds=6)
+
+
+def test_time_to_spare_buys_folds_and_a_resumed_run_keeps_its_own(train, tmp_path):
+    data = save(numbers_table(600, 3), tmp_path / "d.csv")
+    assert train(data, time="10m").summary["validation"] == "12-fold cross-validation"
+    run = train(data).path
+    assert snugfit.resume(run, time="10m", trials=1).summary["validation"] == "6-fold cross-validation"
+
+
+def test_a_search_that_gains_nothing_for_long_ends_before_its_time(train, monkeypatch):
+    monkeypatch.setattr(loop, "FUTILE_TRIALS", 3)
+    result = train(numbers_table(300, 3), trials=None, time="1h", trainers="linear")
+    assert len(trials_of(result.path)) > 3 and result.summary["seconds"] < 600
 
 
 def test_ordered_data_validates_on_the_future_and_then_learns_from_it(train, rng):
@@ -191,7 +215,7 @@ def test_a_sample_of_a_huge_cache_lies_in_few_pages_and_meets_every_class(tmp_pa
     environment = with_patch(tmp_path, "from snugfit.automl.data import shard\nshard.MOST_ROWS = 256")
     prepared = command("prepare", save(frame, tmp_path / "d.csv"), "--label", "y", "--json", env=environment).json
     monkeypatch.setattr(splits, "SAMPLED_CELLS", 1000)
-    run = set_up(Path(prepared["cache"]), tmp_path, Wishes(None, None, None, 0.02, None, 0, 60)).run
+    run = set_up(Path(prepared["cache"]), tmp_path, Wishes(None, None, None, 0.02, None, 0, 60, False)).run
     rows = SplitRows(run, 0, DerivedIndex(), 0.02)
     for role in (TRAIN, VALID):
         chosen = select(rows, role)

@@ -74,6 +74,10 @@ def main() -> None:
     """Compile the kernels named on the command line, printing a line as each is done."""
     sys.modules["scipy"] = None  # type: ignore[assignment]  # numba would import it, at 20 MB
     os.environ |= {"NUMBA_OPT": "1", "NUMBA_LOOP_VECTORIZE": "0"}  # it would do so anew in every caller
+    import llvmlite.binding as llvm
+
+    for option in ("-unroll-runtime=false", "-unroll-allow-partial=false"):  # an unrolled loop vectorises badly
+        llvm.set_option("snugfit", option)
     paths = []
     for name in sys.argv[1:]:
         importlib.import_module(name.partition(":")[0])

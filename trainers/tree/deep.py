@@ -6,13 +6,14 @@ and nothing is presorted or kept between nodes.
 
 from typing import NamedTuple
 
-from snugfit.trainers.arrays import F32, I32, I64, U8, F32x2, I32x2, I64x2, U8x2, f32, i64
+from snugfit.trainers.arrays import BINS, F32, I32, I64, U8, F32x2, I32x2, I64x2, U8x2, f32, i64
 from snugfit.trainers.draws import mix, uniform
-from snugfit.trainers.jit import helper, kernel
+from snugfit.trainers.jit import helper, inline, kernel
 from snugfit.trainers.jit.primitives import bits_float, float_bits, trailing_zeros
 from snugfit.trainers.tree.partition import partition
 
 LEAF = -1
+TOTAL, LEFT = BINS, BINS + 1  # the rows of `sums` after those of the bins
 
 
 class DeepTrees(NamedTuple):
@@ -48,13 +49,40 @@ class Rules(NamedTuple):
 class Scratch(NamedTuple):
     rows: I32x2
     pairs: I64x2  # weight and weighted amount, as two floats, moving with the rows
-    sums: F32x2  # [bins + 2, outputs]; the last two rows hold the node's sums and one side's
-    bins: F32x2  # [2, bins]: weights and rows
+    sums: F32x2  # [bins and spare rows, outputs]; the spare ones also keep threads out of each other's cache lines
+    weights: F32  # by bin
+    counts: I32
     occupied: I64
     order: I32  # of the columns
     present: I32  # outputs that occur in the node
     goes_right: U8
-    stack: I64x2
+    stack: I64x2  # of waiting nodes: number, first row, end, depth, constant columns
+
+
+@inline
+def _tally(codes: U8, output: I32, work: Scratch, side: int, start: int, stop: int) -> tuple[int, int]:
+    """Add a node's rows to their bins, and mark those as occupied. Returns the lowest and the highest code."""
+    rows, pairs, lowest, highest = work.rows[side], work.pairs[side], 255, 0
+    one_output, many_rows = work.sums.shape[1] == 1, stop - start > 256
+    for k in range(start, stop):
+        code = i64(codes[rows[k]])
+        if not many_rows:
+            work.occupied[code >> 6] |= 1 << (code & 63)
+        work.weights[code] += bits_float(pairs[k] >> 32)
+        work.counts[code] += 1
+        work.sums[code, 0 if one_output else output[rows[k]]] += bits_float(pairs[k])
+        lowest, highest = min(lowest, code), max(highest, code)
+    for code in range(lowest, highest + 1 if many_rows else 0):
+        work.occupied[code >> 6] |= i64(work.counts[code] > 0) << (code & 63)
+    return lowest, highest
+
+
+@inline
+def _move_left(sums: F32x2, code: int, output: int, keep: float) -> tuple[float, float]:
+    """Empty a bin into the left side. Returns the squares of both sides' sums."""
+    left = keep * sums[LEFT, output] + sums[code, output]
+    sums[LEFT, output], sums[code, output] = left, 0
+    return left * left, (sums[TOTAL, output] - left) * (sums[TOTAL, output] - left)
 
 
 @helper
@@ -63,47 +91,33 @@ def _search(
     weight: float, draw: float,
 ) -> tuple[float, int, int]:  # fmt: skip
     """The best merit of a column and its range of codes. Merit is -1 if the column is constant here."""
-    codes, rows, pairs, sums = sample.codes[column], work.rows[side], work.pairs[side], work.sums
-    weights, counts, total, left = work.bins[0], work.bins[1], work.sums[256], work.sums[257]
-    lowest, highest = 255, 0
-    for k in range(start, stop):
-        code = i64(codes[rows[k]])
-        work.occupied[code >> 6] |= 1 << (code & 63)
-        weights[code] += bits_float(pairs[k] >> 32)
-        counts[code] += f32(1)
-        sums[code, sample.output[rows[k]]] += bits_float(pairs[k])
-        lowest, highest = min(lowest, code), max(highest, code)
-    single = sample.categorical[column]
+    lowest, highest = _tally(sample.codes[column], sample.output, work, side, start, stop)
+    single = i64(sample.categorical[column])  # a category is tried on its own
     wanted = lowest + int(draw * (highest - lowest + single))  # the one cut that a random search tries
-    best = f32(-1 if lowest == highest else 0)
-    low = 0
-    high = 0
-    left_weight = f32(0)
-    left_rows = f32(0)
+    keep, left_weight, left_rows = f32(1 - single), f32(0), 0
+    best, best_code, following, previous = f32(0), -1, 0, -2
     for j in range(outputs):
-        left[work.present[j]] = 0
+        work.sums[LEFT, work.present[j]] = 0
     for word in range(lowest >> 6, (highest >> 6) + 1):
-        while work.occupied[word]:
-            code = word * 64 + trailing_zeros(work.occupied[word])
-            work.occupied[word] &= work.occupied[word] - 1
-            following = highest + 1
-            for later in range(highest >> 6, word - 1, -1):
-                following = later * 64 + trailing_zeros(work.occupied[later]) if work.occupied[later] else following
-            keep = f32(1 - single)  # a category is tried on its own
-            left_weight, left_rows = keep * left_weight + weights[code], keep * left_rows + counts[code]
-            weights[code], counts[code], inside, outside = 0, 0, f32(0), f32(0)
-            for j in range(outputs):
-                k = work.present[j]
-                left[k], sums[code, k] = keep * left[k] + sums[code, k], 0
-                inside += left[k] * left[k]
-                outside += (total[k] - left[k]) * (total[k] - left[k])
-            allowed = min(left_rows, stop - start - left_rows) >= rules.min_rows
-            if allowed and (code <= wanted < following or not rules.random_cuts):
-                merit = inside / left_weight + outside / max(weight - left_weight, f32(1e-9))
-                if merit > best:
-                    cut = wanted if rules.random_cuts else (code + following - 1) // 2
-                    best, low, high = merit, code if single else cut + 1, code if single else 255
-    return best, low, high
+        occupied, work.occupied[word] = work.occupied[word], 0
+        while occupied:
+            code, occupied = word * 64 + trailing_zeros(occupied), occupied & occupied - 1
+            following, previous = code if previous == best_code else following, code
+            left_weight = keep * left_weight + work.weights[code]
+            left_rows = (1 - single) * left_rows + work.counts[code]
+            work.weights[code], work.counts[code] = 0, 0
+            inside, outside = _move_left(work.sums, code, work.present[0], keep)
+            for j in range(1, outputs):
+                squares = _move_left(work.sums, code, work.present[j], keep)
+                inside, outside = inside + squares[0], outside + squares[1]
+            merit = inside / left_weight + outside / max(weight - left_weight, f32(1e-9))
+            merit = merit if min(left_rows, stop - start - left_rows) >= rules.min_rows else f32(0)
+            better = code <= wanted if rules.random_cuts else merit > best
+            best, best_code = merit if better else best, code if better else best_code
+    if lowest == highest:
+        return f32(-1), 0, 0
+    cut = wanted if rules.random_cuts else (best_code + following - 1) // 2
+    return (best, best_code, best_code) if single else (best, cut + 1, 255)
 
 
 @helper
@@ -122,13 +136,12 @@ def _draw_rows(sample: Sample, rows: int, bootstrap: int, seed: int, work: Scrat
 @kernel
 def grow_deep(sample: Sample, rows: int, rules: Rules, seed: int, work: Scratch, tree: DeepTrees) -> int:
     """Grow one tree, depth first. Returns its nodes << 32 | its entries."""
-    stack, total, columns = work.stack, work.sums[256], len(sample.codes)
+    stack, total, columns = work.stack, work.sums[TOTAL], len(sample.codes)
     for column in range(columns):
         work.order[column] = column
-    stack[0, 0] = 0
-    stack[0, 1] = 0
+    for word in range(stack.shape[1]):
+        stack[0, word] = 0
     stack[0, 2] = _draw_rows(sample, rows, rules.bootstrap, mix(seed, 0), work)
-    stack[0, 3] = 0
     waiting, nodes, entries = 1, 1, 0
     while waiting:
         waiting -= 1
@@ -147,7 +160,9 @@ def grow_deep(sample: Sample, rows: int, rules: Rules, seed: int, work: Scratch,
             work.goes_right[256 + work.present[j]] = 0
 
         best, best_column, low, high, tried, draws = f32(0), 0, 0, 0, 0, mix(seed, node + 1)
-        for j in range(0 if pure or stop - start < 2 * rules.min_rows or depth >= rules.max_depth else columns):
+        constant = stack[waiting, 4]  # columns at the head of the order, which no node below need try again
+        is_leaf = pure or stop - start < 2 * rules.min_rows or depth >= rules.max_depth
+        for j in range(constant, 0 if is_leaf else columns):
             pick = j + min(int(uniform(draws, 2 * j) * (columns - j)), columns - j - 1)
             column, work.order[pick] = work.order[pick], work.order[j]
             work.order[j] = column
@@ -156,6 +171,9 @@ def grow_deep(sample: Sample, rows: int, rules: Rules, seed: int, work: Scratch,
             )
             if found[0] > best:
                 best, best_column, low, high = found[0], column, found[1], found[2]
+            if found[0] < 0:
+                work.order[j], work.order[constant] = work.order[constant], column
+                constant += 1
             tried += found[0] >= 0
             if tried >= rules.tries:
                 break
@@ -174,7 +192,7 @@ def grow_deep(sample: Sample, rows: int, rules: Rules, seed: int, work: Scratch,
         )  # fmt: skip
         tree.nodes[node, 0], tree.nodes[node, 1], tree.nodes[node, 2] = best_column, nodes, low | high << 8
         for child in range(2):
-            stack[waiting, 0], stack[waiting, 3] = nodes, depth + 1
+            stack[waiting, 0], stack[waiting, 3], stack[waiting, 4] = nodes, depth + 1, constant
             stack[waiting, 1], stack[waiting, 2] = (middle, stop) if child else (start, middle)
             waiting, nodes = waiting + 1, nodes + 1
     return nodes << 32 | entries
