@@ -44,7 +44,11 @@ def explained(stopped: Callable[[], str] = lambda: "Stopped.") -> Iterator[None]
 
 @contextlib.contextmanager
 def watched(stopped: Callable[[], str] = lambda: "Stopped.") -> Iterator["Caller"]:
-    with explained(stopped):
+    with explained(stopped), contextlib.ExitStack() as stack:
+        from snugfit.automl.runtime import worker
+
+        worker.start_early()
+        stack.callback(worker.drop_early)
         from snugfit.automl.api.session import Caller
 
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":

@@ -10,6 +10,7 @@ from snugfit.automl.events import Listener, ignore
 from snugfit.automl.runtime.budget import make_budget
 from snugfit.automl.runtime.executor import Executor, LocalExecutor
 from snugfit.automl.runtime.staging import scratch_folder
+from snugfit.automl.runtime.worker import drop_early
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ def session(
     budget = make_budget(max_mem, threads, ignore if cluster else caller.listener, caller.is_command)
     with scratch_folder() as scratch:
         if cluster:
+            drop_early()
             try:
                 from snugfit.automl.runtime.cluster import ClusterExecutor
             except ImportError:

@@ -21,9 +21,12 @@ MODULES = ("snugfit.automl.model.model", "snugfit.automl.features.checks", "snug
 SLOWEST = "snugfit.trainers.gbdt.rounds:boost"  # takes as long as half of the others
 
 
-def missing_kernels() -> list[str]:
+def import_kernels() -> None:
     for module in MODULES:
         importlib.import_module(module)
+
+
+def missing_kernels() -> list[str]:
     return [name for name, kernel in Kernel.registry.items() if not kernel.path.exists()]
 
 

@@ -18,6 +18,20 @@ POLL_SECONDS, REPORT_SECONDS = 0.02, 0.25
 _ARGUMENTS = ["-P", "-c", "from snugfit.automl.runtime.worker_main import main; main()"]
 
 
+_early: list["subprocess.Popen[bytes]"] = []
+
+
+def start_early() -> None:
+    """Lets the first worker do its imports while a command does its own."""
+    _early.append(system.start_python(_ARGUMENTS))
+
+
+def drop_early() -> None:
+    while _early:
+        with _early.pop() as process:
+            process.kill()
+
+
 class Worker:
     def __init__(self, budget: Budget, listener: Listener) -> None:
         self.budget, self.listener = budget, listener
@@ -30,7 +44,7 @@ class Worker:
             if self._closed:
                 raise WorkerLost("the run is ending")
             if self._process is None or self._process.poll() is not None:
-                self._process = system.start_python(_ARGUMENTS)
+                self._process = _early.pop() if _early else system.start_python(_ARGUMENTS)
             return self._process
 
     def stop(self, for_good: bool = False) -> None:

@@ -22,6 +22,7 @@ from snugfit.automl.errors import BudgetError, InputError, SnugfitError
 from snugfit.automl.runtime import system
 from snugfit.automl.runtime.budget import SLACK
 from snugfit.automl.runtime.job import Outcome, OutOfMemory
+from snugfit.automl.runtime.kernels import import_kernels
 from snugfit.trainers.jit.loader import engine
 from snugfit.trainers.threads import as_team
 
@@ -99,6 +100,7 @@ def main() -> None:
     threading.stack_size(2**20)
     threading.Thread(target=_listen, args=[pipe, requests], daemon=True).start()
     context.progress, reserved = channel.progress, 0
+    import_kernels()
     engine()
     system.release_library("llvmlite")  # starting LLVM touches 40 to 120 MB of it, and loading kernels very little
     while True:
