@@ -27,6 +27,7 @@ from harness import best_of
 from problems import Problem
 
 TREES, LEAF_ROWS, EPOCHS = 100, 5, 3
+DISTINCT_LEAF_ROWS = 2  # YDF counts a row each time that its bootstrap draws it, so its leaves are smaller
 
 
 def show(what, results):
@@ -66,11 +67,13 @@ def forest(problem):
             :, np.argsort([int(c) for c in model.label_classes()])
         ]
 
-    show("forest, 2 threads", {
-        "snugfit": ours(problem, "forest", 2, trees=TREES, min_leaf_rows=LEAF_ROWS, model_mib=999),
-        "scikit-learn": theirs(problem, lambda: peer.fit(x, y), lambda model: model.predict_proba(problem.test_x)),
-        "ydf": theirs(problem, lambda: learner.train({"x": x, "y": y}, verbose=0), ydf_chances),
-    })  # fmt: skip
+    peers = {
+        ("scikit-learn", LEAF_ROWS): (lambda: peer.fit(x, y), lambda model: model.predict_proba(problem.test_x)),
+        ("ydf", DISTINCT_LEAF_ROWS): (lambda: learner.train({"x": x, "y": y}, verbose=0), ydf_chances),
+    }
+    for (name, leaf_rows), steps in peers.items():
+        own = ours(problem, "forest", 2, trees=TREES, min_leaf_rows=leaf_rows, model_mib=999)
+        show("forest, 2 threads", {"snugfit": own, name: theirs(problem, *steps)})
 
 
 def linear(problem):

@@ -23,6 +23,7 @@ OPENING = 4  # portfolio entries that run in their order, before the ensemble's 
 ROTATION = ("gbdt", "mlp", "gbdt", "forest", "gbdt", "mlp", "gbdt", "linear")
 EXPLORING = 0.2  # the share of the time spent on samples, when all rows are too many to search on
 SAMPLE_TIME = 0.04  # of the budget, for one trial on a sample
+TRIAL_TIME = {"linear": 0.06}  # of the budget, before any weight in the ensemble: where it is slow, it seldom wins
 GOVERNED = ("resident_rows", "histograms", "model_mib")  # set anew for each number of rows
 LEAST_TREES = 40
 MOST_REFUSALS = 12
@@ -127,7 +128,7 @@ class Planner:
         if row_share < 1 and left < (1 - EXPLORING) * budget and (promoted := self._promotion(left)):
             return promoted, left
         while choice := self._choose_trainer(weights, budget):
-            share = SAMPLE_TIME if row_share < 1 else 0.16 + 0.25 * choice[1]
+            share = SAMPLE_TIME if row_share < 1 else TRIAL_TIME.get(choice[0], 0.16) + 0.25 * choice[1]
             allowed = left if left < 1.4 * share * budget else share * budget
             proposal = self.hastened(self._next_of(choice[0], row_share), allowed)
             if self.seconds(proposal) < 1.2 * allowed:

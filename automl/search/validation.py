@@ -101,7 +101,7 @@ def _request(cache: Path, target: Target, wishes: Wishes) -> SplitRequest:
     most = most_valid_rows(outputs)
     if wishes.folds and rows > 10 * most:
         raise InputError(f"--folds is for up to {10 * most:,} rows. With more, a holdout is as exact and far quicker.")
-    cells = rows * (min(schema.encoder.total, 256) + 16 + 2 * outputs)
+    cells = rows * (schema.encoder.total + 16 + 2 * outputs)
     affordable = FOLD_CELLS * wishes.core_seconds / 60
     more = [count for count, share in FOLDS_BY_SHARE.items() if wishes.timed and cells <= share * affordable]
     folds = max(more, default=USUAL_FOLDS)
