@@ -79,6 +79,12 @@ class Formatter:
             return _strings(strings), 0
         return _strings(Strings.of([defused(strings.text(row)) for row in range(strings.rows)])), count
 
+    def _chances(self, chances: Array) -> list[Any]:
+        if not self.as_text or len(chances) <= MOST_EXACT_CLASSES:
+            return list(map(_numbers, chances))
+        spelled = _numbers(chances.astype(np.float32).ravel()).cast(pa.string())  # one call, not one for each class
+        return [spelled.slice(number * chances.shape[1], chances.shape[1]) for number in range(len(chances))]
+
     def _csv(self, batch: Any) -> Any:
         sink, delimiter = pa.BufferOutputStream(), "," if self.form == "csv" else "\t"
         try:  # quotes only if some cell needs them, since Arrow would put them around all text
@@ -103,9 +109,7 @@ class Formatter:
         if prediction.chances is None:
             arrays.append(_numbers(prediction.value))
         else:
-            brief = self.as_text and len(self.classes) > MOST_EXACT_CLASSES
-            chances = prediction.chances.astype(np.float32) if brief else prediction.chances
-            arrays += [_strings(self._classes.take(prediction.value)), *map(_numbers, chances)]
+            arrays += [_strings(self._classes.take(prediction.value)), *self._chances(prediction.chances)]
             count += int(self._defused[prediction.value].sum())
         batch = pa.RecordBatch.from_arrays(arrays, self.names)
         return self._csv(batch) if self.as_text else batch, count

@@ -205,3 +205,11 @@ def test_unicode_forms_predict_alike(run, tmp_path):
     model = library.load(run)
     for data in (other, tmp_path / "other.csv"):
         np.testing.assert_allclose(model.predict_proba(data), model.predict_proba(frame), atol=1e-6)
+
+
+def test_many_classes_keep_their_columns_in_text(tmp_path):
+    frame = pd.DataFrame({"x": np.arange(800) % 40, "y": [f"c{row % 40}" for row in range(800)]})
+    data = saved(frame, tmp_path / "d.csv")
+    model = library.train(data, "y", trainers="forest", validation=0, out=tmp_path / "run").load()
+    printed = snugfit("predict", tmp_path / "run", data).table
+    np.testing.assert_allclose(printed[[f"p_{name}" for name in model.classes]], model.predict_proba(frame), rtol=1e-6)
