@@ -244,7 +244,7 @@ def _solve(
         slopes, count = slope.reshape(start.shape), len(axes.variances)
         steps = slopes / diagonal
         steps[:, :count] = slopes[:, :count] @ axes.directions / along_axes @ axes.directions.T
-        return steps.ravel()
+        return np.asarray(steps.ravel())
 
     l1, x = settings.l1 * penalised.ravel(), start.astype(np.float64).ravel()
     x = lbfgs.minimise(evaluate, x, l1, precondition, settings.iterations, 2e-5, lambda: allowance.seconds_left < 0)

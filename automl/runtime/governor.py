@@ -8,7 +8,7 @@ from snugfit.automl.metrics import MOST_SCORES
 from snugfit.automl.units import MIB, format_size
 from snugfit.trainers.protocol import Shape, Trainer
 
-OVERHEAD = 6 * MIB  # of any trial: Python objects, and what the allocator keeps
+OVERHEAD = 3 * MIB  # of any trial: Python objects, and what the allocator keeps
 LABEL_BYTES, RANKING_BYTES = 18, 170  # for each validation row: held throughout, and while its scores are ranked
 
 
