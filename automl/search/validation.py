@@ -124,7 +124,7 @@ def _splits(dataset: Dataset, request: SplitRequest, outputs: int, work: Path, c
 def set_up(cache: Path, work: Path, wishes: Wishes) -> Setup:
     dataset, target = open_dataset(cache), _target(cache, wishes)
     encoder, request = dataset.schema.encoder, _request(cache, target, wishes)
-    if request.folds > 1 and (work / VALIDATION_FILE).exists():  # a resumed run's trials must stay comparable
+    if request.folds and (work / VALIDATION_FILE).exists():  # a resumed run's trials must stay comparable
         request = replace(request, folds=int(ValidRows.load(work).fold.max()) + 1)
     if not encoder.total:
         raise InputError(
