@@ -42,7 +42,8 @@ def test_learns(name, task):
 @pytest.mark.parametrize("task", TASKS)
 def test_learns_when_a_third_of_the_rows_fit(name, task):
     rows = problem(task, 9000)
-    assert valid_loss(rows, margins(name, rows, resident_rows=2200)) < 0.72 * valid_loss(rows)
+    more = {"trees": 100} if name == "forest" else {}  # each subset gets only a share of them
+    assert valid_loss(rows, margins(name, rows, resident_rows=2200, **more)) < 0.7 * valid_loss(rows)
 
 
 def test_result_depends_on_the_seed_and_not_on_threads(name):
