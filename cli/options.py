@@ -1,10 +1,16 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-BUDGET, VALIDATION, READING = "Budget", "Validation", "Reading"
+Command = Callable[..., None]
+
+BUDGET = "Budget"
+VALIDATION = "Validation"
+READING = "Reading"
 DECISIONS = "Decisions"
 FORECASTING = "Forecasting"
 DATA_HELP = "Files, globs, folders, s3://, gs:// or postgresql:// addresses, or - for a pipe."
@@ -87,6 +93,44 @@ Header = Annotated[
 SkipBadRows = Annotated[
     bool | None, Option("--skip-bad-rows", help="Count and skip broken rows.", rich_help_panel=READING)
 ]
+
+# Those that always come together, by their keywords.
+COLUMN_ROLES = {
+    "group": Group,
+    "order_by": OrderBy,
+    "weight": Weight,
+    "horizon": Horizon,
+    "series": Series,
+    "known": Known,
+    "gaps": Gaps,
+    "ignore": Ignore,
+}
+DIALECT = {
+    "sheet": Sheet,
+    "query": Query,
+    "encoding": Encoding,
+    "separator": Separator,
+    "decimal": Decimal,
+    "header": Header,
+    "skip_bad_rows": SkipBadRows,
+}
+
+
+def with_options(*groups: dict[str, Any]) -> Callable[[Command], Command]:
+    """Adds options after a command's own. It gets their values in its last parameter, `**shared`."""
+
+    def add(command: Command) -> Command:
+        signature = inspect.signature(command)
+        *parameters, _ = signature.parameters.values()
+        for group in groups:
+            for name, option in group.items():
+                parameter = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+                parameters.append(parameter)
+            command.__annotations__ |= group
+        vars(command)["__signature__"] = signature.replace(parameters=parameters)
+        return command
+
+    return add
 
 
 def examples(*commands: str) -> str:

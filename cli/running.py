@@ -51,12 +51,14 @@ def explained(stopped: Callable[[], str] = lambda: "Stopped.") -> Iterator[None]
 
 
 @contextlib.contextmanager
-def watched(stopped: Callable[[], str] = lambda: "Stopped.") -> Iterator["Caller"]:
-    with explained(stopped), contextlib.ExitStack() as stack:
-        from snugfit.automl.runtime import worker
+def watched(max_mem: str | None, stopped: Callable[[], str] = lambda: "Stopped.") -> Iterator["Caller"]:
+    """A cap below the floor is refused at once, before the library is imported."""
+    with explained(stopped):
+        from snugfit.automl.runtime.budget import check_floor
+        from snugfit.automl.units import parse_size
 
-        worker.start_early()
-        stack.callback(worker.drop_early)
+        with contextlib.suppress(ValueError):  # what is no size is explained where it is read
+            check_floor(parse_size(max_mem or ""))
         from snugfit.automl.api.session import Caller
 
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":

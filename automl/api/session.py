@@ -1,6 +1,7 @@
 """The workers and scratch space of one command."""
 
 import contextlib
+import gc
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,9 @@ class Session:
 def session(
     caller: Caller, max_mem: int | None, threads: int | None = None, cluster: str | None = None
 ) -> Iterator[Session]:
+    if caller.is_command:  # its imports are done, and what they made is there to stay
+        gc.freeze()
+        gc.enable()
     budget = make_budget(max_mem, threads, ignore if cluster else caller.listener, caller.is_command)
     with scratch_folder() as scratch:
         executor: LocalExecutor | ClusterExecutor

@@ -41,6 +41,13 @@ class Budget:
         return self.cap - PARENT
 
 
+def check_floor(max_mem: int) -> None:
+    if max_mem < FLOOR:
+        raise BudgetError(
+            f"--max-mem {format_size(max_mem)} is below the floor of {format_size(FLOOR)}. Give at least that."
+        )
+
+
 def make_budget(
     max_mem: int | None,
     threads: int | None,
@@ -51,10 +58,8 @@ def make_budget(
     """`machine` gives the memory and the cores of another machine than this."""
     own = system.resident_bytes() if covers_parent else 0
     available, cores = machine or (system.available_memory() + own, system.available_cores())
-    if max_mem is not None and max_mem < FLOOR:
-        raise BudgetError(
-            f"--max-mem {format_size(max_mem)} is below the floor of {format_size(FLOOR)}. Give at least that."
-        )
+    if max_mem is not None:
+        check_floor(max_mem)
     if available < FLOOR:
         raise BudgetError(
             f"Only {format_size(available)} of memory is available, below the floor of {format_size(FLOOR)}."

@@ -9,8 +9,6 @@ import threading
 import time
 from typing import IO
 
-from filelock import FileLock
-
 from snugfit.automl.errors import InputError, SnugfitError
 from snugfit.automl.events import Listener, Stage
 from snugfit.automl.runtime import system
@@ -49,6 +47,8 @@ def compile_missing(worker: Worker, listener: Listener) -> float:
     """Returns the seconds that it took, which no deadline counts."""
     if not worker.first_call(missing_kernels):
         return 0.0
+    from filelock import FileLock  # workers import this module too, and need none
+
     started = time.monotonic()
     worker.stop()
     try:

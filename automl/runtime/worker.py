@@ -21,7 +21,8 @@ POLL_SECONDS = 0.02
 CLOSE_POLL_SECONDS = 0.004  # once the worker has passed CLOSE_SHARE of its limit
 CLOSE_SHARE = 0.8
 REPORT_SECONDS = 0.25  # between two readings for the live view
-_ARGUMENTS = ["-P", "-c", "from snugfit.automl.runtime.worker_main import main; main()"]
+# Imports make many objects and no garbage, so `main` starts the collector after them.
+_ARGUMENTS = ["-P", "-c", "import gc; gc.disable(); from snugfit.automl.runtime.worker_main import main; main()"]
 _early: list["subprocess.Popen[bytes]"] = []
 
 

@@ -174,6 +174,8 @@ def main() -> None:
     import_kernels()
     engine()
     system.release_library("llvmlite")  # starting LLVM touches 40 to 120 MB of it, and loading kernels very little
+    gc.freeze()
+    gc.enable()
     blas_threads = 0
     while True:
         request = requests.get()

@@ -1,6 +1,6 @@
 """The command that hands a model to other runtimes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -12,6 +12,7 @@ commands = Typer()
 
 
 @commands.command(epilog=o.examples("export run --out model.onnx", "export model.snug train.csv --out model.onnx"))
+@o.with_options(o.DIALECT)
 def export(
     run: o.Run,
     out: Annotated[str, Option(metavar="FILE", help="The .onnx file to write.", show_default=False)],
@@ -21,17 +22,11 @@ def export(
     ] = None,
     as_json: o.Json = False,
     max_mem: o.MaxMem = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    **shared: Any,
 ) -> None:
     """Write the whole model as one standard ONNX file."""
-    flags = dict(locals())
-    with watched() as caller:
+    flags = locals() | shared
+    with watched(max_mem) as caller:
         from snugfit.automl.api import exporting
 
         result = exporting.export_run(use_of(flags), out, caller)

@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from snugfit.automl.config import Config
 
 
+def cap_flag(flags: dict[str, Any]) -> str | None:
+    """--max-mem, unless a --set may override it."""
+    return None if any(pin.startswith("max_mem") for pin in flags["pins"] or []) else flags["max_mem"]
+
+
 def config_of(flags: dict[str, Any]) -> "Config":
     from snugfit.automl.config import Config
     from snugfit.automl.config_file import load_config

@@ -15,7 +15,7 @@ commands.add_typer(cache, name="cache")
 @commands.command(epilog=o.examples("doctor"))
 def doctor(as_json: o.Json = False, max_mem: o.MaxMem = None) -> None:
     """Compile every kernel, and show the cores, memory and enforcement found."""
-    with watched() as caller:
+    with watched(max_mem) as caller:
         from snugfit.automl.api.machine import doctor
 
         result = doctor(size(max_mem), caller)

@@ -41,7 +41,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a run."""
     flags = dict(locals())
-    with watched() as caller:
+    with watched(max_mem) as caller:
         from snugfit.automl.api import reporting
 
         path = reporting.report(use_of(flags), out, caller)

@@ -1,12 +1,12 @@
 """The commands that lead to a model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
 from snugfit.cli import options as o
-from snugfit.cli.commands.flags import config_of
+from snugfit.cli.commands.flags import cap_flag, config_of
 from snugfit.cli.running import show, watched
 
 commands = Typer()
@@ -25,6 +25,7 @@ def _stopped(run: Path | None) -> str:
 @commands.command(
     epilog=o.examples("train data.csv --label col --max-mem 16G --time 10m", "train --config experiment.yaml")
 )
+@o.with_options(o.COLUMN_ROLES, o.DIALECT)
 def train(
     data: o.MaybeData = None,
     label: o.Label = None,
@@ -78,26 +79,12 @@ def train(
     test: Annotated[
         list[str] | None, Option(metavar="FILE", help="Score the final model on it.", rich_help_panel=o.VALIDATION)
     ] = None,
-    group: o.Group = None,
-    order_by: o.OrderBy = None,
-    weight: o.Weight = None,
-    horizon: o.Horizon = None,
-    series: o.Series = None,
-    known: o.Known = None,
-    gaps: o.Gaps = None,
-    ignore: o.Ignore = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    **shared: Any,
 ) -> None:
     """Search for the best model within a memory cap and a deadline."""
-    flags = dict(locals())
+    flags = locals() | shared
     folder = None
-    with watched(lambda: _stopped(folder.path if folder else None)) as caller:
+    with watched(cap_flag(flags), lambda: _stopped(folder.path if folder else None)) as caller:
         from snugfit.automl.api import preparing, training
         from snugfit.automl.search.run_folder import RunFolder
 
@@ -126,7 +113,7 @@ def resume(
     given = {"time": time, "trials": trials, "max_mem": max_mem, "threads": threads, "cluster": cluster}
     given |= {"max_model_size": max_model_size, "max_latency": max_latency}
     folder = None
-    with watched(lambda: _stopped(folder.path if folder else None)) as caller:
+    with watched(max_mem, lambda: _stopped(folder.path if folder else None)) as caller:
         from snugfit.automl.api import training
         from snugfit.automl.search.run_folder import RunFolder
 
@@ -136,6 +123,7 @@ def resume(
 
 
 @commands.command(epilog=o.examples("inspect data.csv --label col"))
+@o.with_options(o.DIALECT)
 def inspect(
     data: o.MaybeData = None,
     label: o.Label = None,
@@ -144,17 +132,11 @@ def inspect(
     as_json: o.Json = False,
     max_mem: o.MaxMem = None,
     ignore: o.Ignore = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    **shared: Any,
 ) -> None:
     """Show how each column is read, and why."""
-    flags = dict(locals())
-    with watched() as caller:
+    flags = locals() | shared
+    with watched(cap_flag(flags)) as caller:
         from snugfit.automl.api import serving
 
         resolved = config_of(flags)
@@ -163,6 +145,7 @@ def inspect(
 
 
 @commands.command(epilog=o.examples('prepare "parts/*.csv" --label col'))
+@o.with_options(o.COLUMN_ROLES, o.DIALECT)
 def prepare(
     data: o.MaybeData = None,
     label: o.Label = None,
@@ -175,25 +158,11 @@ def prepare(
     threads: o.Threads = None,
     cluster: o.Cluster = None,
     validation_data: o.ValidationData = None,
-    group: o.Group = None,
-    order_by: o.OrderBy = None,
-    weight: o.Weight = None,
-    horizon: o.Horizon = None,
-    series: o.Series = None,
-    known: o.Known = None,
-    gaps: o.Gaps = None,
-    ignore: o.Ignore = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    **shared: Any,
 ) -> None:
     """Only build the cache, which later runs reuse."""
-    flags = dict(locals())
-    with watched(lambda: _stopped(None)) as caller:
+    flags = locals() | shared
+    with watched(cap_flag(flags), lambda: _stopped(None)) as caller:
         from snugfit.automl.api import preparing
 
         result = preparing.prepare(config_of(flags), caller)
@@ -209,7 +178,7 @@ def init(
     query: o.Query = None,
 ) -> None:
     """Write a commented experiment to start from."""
-    with watched() as caller:
+    with watched(max_mem=None) as caller:
         from snugfit.automl.api.starter import write_starter
         from snugfit.automl.data.options import Dialect, ReadOptions
         from snugfit.automl.runtime.shell import quoted

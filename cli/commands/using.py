@@ -1,6 +1,6 @@
 """The commands that use a model on rows."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option, Typer
 
@@ -20,6 +20,7 @@ DRIFTED = 4  # the exit code
         "predict run --out-of-fold --keep id",
     )
 )
+@o.with_options(o.DIALECT)
 def predict(
     run: o.Run,
     data: o.MaybeData = None,
@@ -48,19 +49,13 @@ def predict(
     max_mem: o.MaxMem = None,
     threads: o.Threads = None,
     cluster: o.Cluster = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    **shared: Any,
 ) -> None:
     """Write a prediction for each row, in order."""
-    flags = dict(locals())
+    flags = locals() | shared
     if not data and not out_of_fold:
         raise BadParameter("Give the rows to predict, or --out-of-fold for the training rows.", param_hint="DATA")
-    with watched() as caller:
+    with watched(max_mem) as caller:
         from snugfit.automl.api import serving
         from snugfit.automl.model.answers import Asked
 
@@ -72,6 +67,7 @@ def predict(
 @commands.command(
     epilog=o.examples("forecast run --out next.csv", "forecast run latest.csv --future prices.csv --out next.csv")
 )
+@o.with_options(o.DIALECT)
 def forecast(
     run: o.Run,
     data: Annotated[
@@ -86,23 +82,18 @@ def forecast(
     ] = None,
     max_mem: o.MaxMem = None,
     threads: o.Threads = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    **shared: Any,
 ) -> None:
     """Write the next steps of each series, from a run with --horizon."""
-    flags = dict(locals())
-    with watched() as caller:
+    flags = locals() | shared
+    with watched(max_mem) as caller:
         from snugfit.automl.api import forecasting
 
         forecasting.forecast(use_of(flags), future or [], out, caller)
 
 
 @commands.command(epilog=o.examples("evaluate run test.csv", "evaluate run test.csv --by region"))
+@o.with_options(o.DIALECT)
 def evaluate(
     run: o.Run,
     data: o.Data,
@@ -110,17 +101,11 @@ def evaluate(
     as_json: o.Json = False,
     max_mem: o.MaxMem = None,
     threads: o.Threads = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    **shared: Any,
 ) -> None:
     """Score a model on labelled rows."""
-    flags = dict(locals())
-    with watched() as caller:
+    flags = locals() | shared
+    with watched(max_mem) as caller:
         from snugfit.automl.api import serving
 
         result = serving.evaluate(use_of(flags), caller, by)
@@ -128,6 +113,7 @@ def evaluate(
 
 
 @commands.command(epilog=o.examples("drift run new.csv", "drift run new.csv --fail --json"))
+@o.with_options(o.DIALECT)
 def drift(
     run: o.Run,
     data: o.Data,
@@ -135,17 +121,11 @@ def drift(
     as_json: o.Json = False,
     max_mem: o.MaxMem = None,
     threads: o.Threads = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    **shared: Any,
 ) -> None:
     """Find the columns that are no longer like the training rows."""
-    flags = dict(locals())
-    with watched() as caller:
+    flags = locals() | shared
+    with watched(max_mem) as caller:
         from snugfit.automl.api import serving
 
         result = serving.drift(use_of(flags), caller)
@@ -155,22 +135,13 @@ def drift(
 
 
 @commands.command(epilog=o.examples("explain run test.csv", "explain run one_row.csv"))
+@o.with_options(o.DIALECT)
 def explain(
-    run: o.Run,
-    data: o.MaybeData = None,
-    as_json: o.Json = False,
-    max_mem: o.MaxMem = None,
-    sheet: o.Sheet = None,
-    query: o.Query = None,
-    encoding: o.Encoding = None,
-    separator: o.Separator = None,
-    decimal: o.Decimal = None,
-    header: o.Header = None,
-    skip_bad_rows: o.SkipBadRows = None,
+    run: o.Run, data: o.MaybeData = None, as_json: o.Json = False, max_mem: o.MaxMem = None, **shared: Any
 ) -> None:
     """Show how much the model leans on each column, or the reasons for one row."""
-    flags = dict(locals())
-    with watched() as caller:
+    flags = locals() | shared
+    with watched(max_mem) as caller:
         from snugfit.automl.api import reporting
 
         result = reporting.explain(use_of(flags), caller)
