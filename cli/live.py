@@ -13,7 +13,7 @@ from snugfit.automl.events import Best, Event, Memory, Note, Stage, Started, Tri
 from snugfit.automl.metrics import METRICS
 from snugfit.automl.phrases import literal, number, stage_progress
 from snugfit.automl.units import format_duration, format_size
-from snugfit.cli.results import trial_table
+from snugfit.cli.results.trials import trial_table
 
 BARS = "▁▂▃▄▅▆▇█"
 NAME_WIDTH = 9

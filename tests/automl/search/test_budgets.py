@@ -219,7 +219,7 @@ def test_known_subjects_get_the_room_that_they_need_or_are_said_to_lose_it(tmp_p
 def test_only_a_better_score_is_called_a_cost(metric, unlimited, known, expected):
     summary = {"metric": metric, "score": 4.4147, "limits": {"unlimited_score": unlimited}}
     summary["known_subjects"] = known and {"score": 0.5, "unlimited_score": known}
-    assert results._cost_of_limits(summary) == expected
+    assert results.summary._cost_of_limits(summary) == expected
 
 
 def test_a_baseline_loses_its_rounding_error_but_not_its_scale():
