@@ -54,7 +54,7 @@ def govern(
         reason = f"needs {format_size(least)} at its smallest; {format_size(max(room, 0))} is free"
         return Decision(settings, least, skipped=reason)
     options = [
-        (parallel * team, parallel, team)
+        (-math.ceil(fits / parallel) / team, parallel, team)  # the least time first, then the most fits at once
         for parallel in range(1, min(fits, threads) + 1)
         for team in range(1, (threads // parallel if trainer.traits.threaded else 1) + 1)
     ]

@@ -178,7 +178,7 @@ class Planner:
         return 1.0 if portion > ALL_ROWS_SHARE else portion
 
     def _next_of(self, trainer: str, ledger: Ledger) -> Proposal:
-        past = [t for t in ledger.finished if t.trainer == trainer and t.origin in ("portfolio", "tpe")]
+        past = [t for t in ledger.trials if t.trainer == trainer and t.origin in ("portfolio", "tpe")]
         proposal = self.proposer.next_for(trainer, ledger.turns[trainer], past, self.derived_shape)
         if _pairs_help(trainer, ledger):
             return replace(proposal, derived=True, pairs=True)

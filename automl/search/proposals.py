@@ -128,7 +128,7 @@ class Proposer:
         return dict(entry["settings"] | self._for_data(entry.get("when", {})))
 
     def from_entry(self, entry: dict[str, Any], past: Sequence[Trial] = ()) -> Proposal:
-        """`past` holds the finished trials of the entry's trainer, which tell how large its trees should be."""
+        """`past` holds the trials of the entry's trainer, which tell how large its trees should be."""
         own = self._entries_of(entry["trainer"])
         probes = [turn for turn, other in enumerate(own) if other.get("probe")]
         values = self._written(entry)
