@@ -11,6 +11,7 @@ DEFAULT_SHARE = 0.75  # of the available memory, so that the page cache and othe
 LARGEST_SHARE = 0.9  # for a cap that asks for more than there is
 MODEL_SHARE = 0.6  # of the room when predicting; the rest is for the rows
 PARENT_GROWTH = 4 * MIB  # while one job runs
+BUSY_PARENT_GROWTH = 32 * MIB  # more, while jobs run side by side: it goes on proposing, and may import Optuna
 FLOOR = 256 * MIB  # compiling the kernels needs this much, and so does a small job
 # Fixed allowances, above what was measured, so that plans do not depend on a reading of the moment.
 PARENT = 76 * MIB  # Python, numpy, pydantic, Rich and Optuna
@@ -24,6 +25,7 @@ class Budget:
     cap: int
     threads: int
     covers_parent: bool = True  # not in a user's own Python process, whose memory is theirs
+    sharers: int = 1  # workers that run at once, each in an equal part of the cap
 
     @property
     def room(self) -> int:
@@ -36,9 +38,16 @@ class Budget:
         return int(MODEL_SHARE * (self.room - ARROW))
 
     def worker_limit(self) -> int:
+        parent = PARENT
         if self.covers_parent:
-            return self.cap - max(PARENT, system.resident_bytes() + PARENT_GROWTH)
-        return self.cap - PARENT
+            parent = max(PARENT, system.resident_bytes() + PARENT_GROWTH)
+        if self.sharers > 1:
+            parent += BUSY_PARENT_GROWTH
+        return (self.cap - parent) // self.sharers
+
+    def workers_with_room(self, room: int) -> int:
+        """How many can share the cap if each needs so much for its work."""
+        return max((self.cap - PARENT - BUSY_PARENT_GROWTH) // (IDLE_WORKER + SLACK + room), 1)
 
 
 def check_floor(max_mem: int) -> None:

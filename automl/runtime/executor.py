@@ -2,9 +2,11 @@
 
 import contextlib
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from snugfit.automl.errors import SnugfitError
@@ -12,11 +14,12 @@ from snugfit.automl.events import Listener
 from snugfit.automl.runtime.budget import IDLE_WORKER, Budget
 from snugfit.automl.runtime.job import MemoryShort, Outcome, OutOfMemory, WorkerLost
 from snugfit.automl.runtime.kernels import compile_missing
-from snugfit.automl.runtime.worker import Worker
+from snugfit.automl.runtime.lanes import Lanes, Ticket
 from snugfit.automl.units import format_size
 
 Result = TypeVar("Result")
 JOBS_A_SLOT = 2  # one waits at each worker, which hides the round trip
+MOST_CALLERS = 1024  # threads, of which each job that runs or waits needs one; they are made only then
 CHECK_SECONDS = 0.2  # between two chances to give up
 
 
@@ -75,21 +78,22 @@ def interruptible(inner: Future[Result]) -> Future[Result]:
 
 
 class LocalExecutor:
-    slots = 1
+    """`slots` may be set at any time. Later jobs then run so many at once, each in its share of the budget."""
 
     def __init__(self, budget: Budget, listener: Listener) -> None:
         self.budget = budget
-        self._worker = Worker(budget, listener)
-        self._caller = ThreadPoolExecutor(1)
+        self.slots = 1
+        self._lanes = Lanes(budget, listener)
+        self._callers = ThreadPoolExecutor(MOST_CALLERS)
         try:
-            self.compile_seconds = compile_missing(self._worker, listener)
+            self.compile_seconds = compile_missing(self._lanes.first, listener)
         except BaseException:
             self.close()
             raise
 
     @property
     def peak(self) -> int:
-        return self._worker.peak
+        return self._lanes.peak
 
     def submit(
         self,
@@ -99,17 +103,28 @@ class LocalExecutor:
         progress: Callable[[float], None] | None = None,
         started: Callable[[str], None] | None = None,
     ) -> Future[Outcome[Result]]:
-        return interruptible(self._caller.submit(self._worker.call, function, arguments, progress, seconds))
+        def call(ticket: Ticket) -> Outcome[Result]:
+            try:
+                with self._lanes.turn(ticket) as worker:
+                    return worker.call(function, arguments, progress, ticket.deadline - time.monotonic())
+            except OutOfMemory:
+                if ticket.sharers == 1:
+                    raise
+            # Nothing fails for having had only a share of the cap.
+            return call(self._lanes.line_up(replace(ticket, sharers=1)))
+
+        ticket = self._lanes.line_up(Ticket(self.slots, deadline=time.monotonic() + seconds))
+        return interruptible(self._callers.submit(call, ticket))
 
     def require_visible(self, path: str) -> None:
-        """The worker shares this process's files."""
+        """The workers share this process's files."""
 
     def refresh(self) -> None:
-        self._worker.stop()
+        self._lanes.stop()
 
     def close(self) -> None:
-        self._worker.stop(for_good=True)
-        self._caller.shutdown(cancel_futures=True)
+        self._lanes.stop(for_good=True)
+        self._callers.shutdown(cancel_futures=True)
 
 
 def shed_leftovers(executor: Executor, held: int = 0) -> None:

@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from snugfit.automl.errors import BudgetError, SnugfitError
@@ -40,8 +40,9 @@ def drop_early() -> None:
 class Worker:
     """On Linux its process ends with the thread that started it, so call it only from threads that last."""
 
-    def __init__(self, budget: Budget, listener: Listener) -> None:
+    def __init__(self, budget: Budget, listener: Listener, neighbours: Sequence["Worker"] = ()) -> None:
         self.budget = budget
+        self._neighbours = neighbours  # under the same cap
         self.listener = listener
         self.peak = 0  # of all the processes that the cap covers
         self._process: subprocess.Popen[bytes] | None = None
@@ -119,8 +120,14 @@ class Worker:
             raise OutOfMemory
         return outcome.result
 
+    def resident_bytes(self) -> int:
+        process = self._process
+        return system.resident_bytes(process.pid) if process else 0
+
     def note_use(self, worker_bytes: int) -> int:
-        used = worker_bytes + system.resident_bytes() if self.budget.covers_parent else worker_bytes
+        used = worker_bytes + sum(other.resident_bytes() for other in self._neighbours if other is not self)
+        if self.budget.covers_parent:
+            used += system.resident_bytes()
         self.peak = max(self.peak, used)
         return used
 

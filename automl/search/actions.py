@@ -112,11 +112,13 @@ Action = Start | Wait | Reblend | Conclude | Save | Finish
 def next_action(ledger: Ledger, schedule: Schedule) -> Action:
     if ledger.concluded:
         return _ending(ledger, schedule)
+    if len(ledger.running) >= schedule.slots:  # a blend would only queue, and its wait would be taken for its cost
+        return Wait()
     if save := _due_save(ledger, schedule):
         return save
     if _blend_is_due(ledger, schedule):
         return Reblend()
-    if len(ledger.running) < schedule.slots and (start := _next_start(ledger, schedule)):
+    if start := _next_start(ledger, schedule):
         return start
     if ledger.running:
         return Wait()
@@ -192,7 +194,7 @@ def _may_explore(ledger: Ledger, schedule: Schedule) -> bool:
 
 
 def _ending(ledger: Ledger, schedule: Schedule) -> Action:
-    if ledger.running:
+    if len(ledger.running) >= schedule.refit_slots:
         return Wait()
     if ledger.blend is None and _blend_is_due(ledger, schedule):  # the last one turned out to pass the limits
         return Reblend()
@@ -202,6 +204,8 @@ def _ending(ledger: Ledger, schedule: Schedule) -> Action:
     for member in schedule.wanted_refits(ledger):
         if not ledger.has_tried(member, "refit") and seconds > HASTE * schedule.refit_cost(member):
             return Refit(member, seconds) if ledger.has_features or not member.derived else Derive()
+    if ledger.running:
+        return Wait()
     return _due_save(ledger, schedule) or Finish()
 
 

@@ -14,9 +14,9 @@ from snugfit.automl.events import Best, Listener, Note, Stage, Trial
 from snugfit.automl.features.derive import Effort, derived_shapes
 from snugfit.automl.folds.rows import RunData
 from snugfit.automl.metrics import METRICS
-from snugfit.automl.runtime.executor import Executor, run_one, shed_leftovers
+from snugfit.automl.runtime.executor import Executor, LocalExecutor, run_one, shed_leftovers
 from snugfit.automl.runtime.job import OutOfMemory, WorkerLost
-from snugfit.automl.search import actions
+from snugfit.automl.search import abreast, actions
 from snugfit.automl.search.blend import Blend
 from snugfit.automl.search.costs import UNLIMITED, Cost, Footprint, limits_of
 from snugfit.automl.search.ensemble import blend, score_of
@@ -34,6 +34,7 @@ from snugfit.automl.search.runner import Runner
 from snugfit.automl.search.schedule import Clock, Schedule
 from snugfit.automl.search.sharing import KnownOutcome, Offer, lightest_trial, spare_room
 from snugfit.automl.search.validation import Setup
+from snugfit.automl.units import MIB
 
 if TYPE_CHECKING:
     from snugfit.automl.search.study import Journal
@@ -86,7 +87,10 @@ class Search:
                 self._start(Planned(proposal, math.inf))
             while self.ledger.running:
                 self._collect()
-        self._act()
+        try:
+            self._act()
+        finally:
+            self._divide(abreast.Division(1, self.executor.budget.threads))
         if self._needs_last_resort():
             self._give_all_room()
             self._act()
@@ -100,6 +104,20 @@ class Search:
             if isinstance(action, actions.Finish):
                 break
             self._carry_out(action, schedule)
+
+    def _divide(self, division: abreast.Division) -> None:
+        """Shares this machine between trials. A cluster's slots are its workers."""
+        if isinstance(self.executor, LocalExecutor):
+            self.executor.slots = division.slots
+            self.planner = replace(self.planner, threads=division.threads)
+            self.budget = replace(self.budget, stretch=division.stretch, refit_slots=division.slots)
+
+    def _make_room_for(self, trial: Trial) -> None:
+        """From a trial that needs more than its share of the cap on, fewer run side by side."""
+        budget = self.executor.budget
+        slots = abreast.slots_in_memory(budget, self.rooms, trial.planned_mib * MIB)
+        if slots < self.executor.slots:
+            self._divide(abreast.divided(budget.threads, slots, self.run.splits.folds))
 
     def _has_model(self) -> bool:
         return self.ledger.saved is not None and self.ledger.saved.limits == self.ledger.limits
@@ -180,6 +198,11 @@ class Search:
             self.ledger.out_of_ideas = True
             return
         trainer = planned.proposal.trainer
+        is_repeatable = not schedule.timed and isinstance(self.executor, LocalExecutor)
+        if is_repeatable and abreast.awaited_trials(trainer, self.ledger):
+            while abreast.awaited_trials(trainer, self.ledger):
+                self._collect()
+            return  # to plan it again, with their results
         if planned.proposal.origin != "promoted":
             self.ledger.turns[trainer] += 1
             self.ledger.refusals[trainer] = self.ledger.refusals[trainer] + planned.refusal if planned.refusal else 0
@@ -193,6 +216,7 @@ class Search:
         if job is None:
             self._record(trial)
             return
+        self._make_room_for(trial)
         self._runner.submit(trial, job, self.schedule.patience(self.ledger))
         self.listener(trial)
 
@@ -261,6 +285,7 @@ class Search:
             self.ledger.room = self.ledger.room._replace(memory=self.rooms.model)
         self.ledger.has_features = True
         self.ledger.search_seconds = self.schedule.trial_seconds(self.ledger)
+        self._divide(abreast.best_division(self.planner, self.ledger, self.schedule, self.executor.budget, self.rooms))
         self.listener(Stage("Searching"))
 
     def _measure(self, trial: Trial, original: Trial | None = None) -> None:

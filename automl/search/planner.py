@@ -133,7 +133,7 @@ class Planner:
             trainer = next(itertools.islice(order, ledger.turns.total(), None))
             return Planned(self._next_of(trainer, ledger), math.inf)
         left = schedule.trial_seconds(ledger)
-        budget = max(ledger.search_seconds, left)
+        budget = max(ledger.search_seconds, left) * schedule.stretch
         portion = self._exploring_portion(budget)
         if portion < 1 and left < (1 - EXPLORING_TIME) * budget and (promoted := self.promotion(ledger, left)):
             return Planned(promoted, left)

@@ -50,6 +50,8 @@ class Schedule:
     has_subjects: bool = False  # which get a search of their own
     slots: int = 1  # trials that can run at once
     threads: int = 1  # of each
+    stretch: float = 1.0  # of a trial's usual time, since it has only some of the machine's threads
+    refit_slots: int = 1  # refits that can run at once
     other_seconds: float = 0.0  # that the end of the run needs for reading test files and for copying
     test_rows: float = 0.0  # that the final model must score
 
@@ -105,7 +107,7 @@ class Schedule:
             worth_it = splits.ordered or (ledger.weights[member.number] > LEAST_REFITTED_WEIGHT and member.portion == 1)
             if worth_it and member.seconds <= allowed and not ledger.stand_in(member, "refit"):
                 wanted.append(member)
-                allowed -= member.seconds
+                allowed -= member.seconds / self.refit_slots
         return wanted
 
     def trial_seconds(self, ledger: Ledger) -> float:
@@ -115,11 +117,17 @@ class Schedule:
         too_costly = (trial.seconds / trial.portion for trial in ledger.trials if ledger.is_too_costly(trial))
         return self.light_seconds(ledger) - min(max(too_costly, default=0), LIGHT_SHARE * self.seconds)
 
+    def _refitting_seconds(self, ledger: Ledger) -> float:
+        """At worst, the longest refit starts when the others have been shared out."""
+        costs = [self.refit_cost(member) + STARTING_SECONDS for member in self.wanted_refits(ledger)]
+        longest = max(costs, default=0)
+        return longest + (sum(costs) - longest) / self.refit_slots
+
     def light_seconds(self, ledger: Ledger) -> float:
         """What is left for any trial, after what the end of the run needs."""
         if not self.timed:
             return math.inf
-        refitting = sum(self.refit_cost(member) + STARTING_SECONDS for member in self.wanted_refits(ledger))
+        refitting = self._refitting_seconds(ledger)
         blending = ledger.saving_seconds / 2  # the final blend, apart from saving it
         return self.left - blending - ESTIMATE_MARGIN * refitting - self.looking_seconds - self.ending_seconds(ledger)
 

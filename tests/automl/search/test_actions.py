@@ -79,6 +79,7 @@ CASES = {
     "and more trials": (settled(), FOLDS, Explore),
     "one at a time": (settled(trial(2, state="running")), FOLDS, Wait),
     "or one for each worker": (settled(trial(2, state="running")), at(FOLDS, 1, slots=2), Explore),
+    "a blend waits for a free worker": (settled(trial(2), trial(3, state="running"), blended=[1]), FOLDS, Wait),
     "a worse blend is not saved": (settled(trial(2), blend=blend(2, 11)), FOLDS, Explore),
     "blending waits while it is too costly": (
         settled(*map(trial, range(2, 7)), blended=[1], upkeep_seconds=5),
