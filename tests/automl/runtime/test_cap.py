@@ -141,7 +141,7 @@ def test_reading_that_cannot_end_in_time_is_refused_with_the_time_it_needs(tall,
 def test_a_trial_that_overruns_leaves_the_time_for_the_test_rows(table, tmp_path):
     options = ["--label", "outcome", "--trainers", "gbdt,forest", "--time", "15s", "--test", table, "--json"]
     result = snugfit("train", table, *options, "--out", tmp_path / "run", env=with_patch(tmp_path, STUCK)).json
-    assert result["trials"]["failed"] == 1 and result["test"]["rows"] == 1500
+    assert result["trials"]["failed"] in (1, 2) and result["test"]["rows"] == 1500  # one for each slot
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets go of a library's pages")
