@@ -75,6 +75,7 @@ def accounted_search(options):
             options.data,
             label=options.label,
             time=options.time,
+            trials=options.trials,
             threads=options.threads,
             **({"test": options.test} if options.test else {}),
             out=f"{folder}/run",
@@ -91,14 +92,15 @@ if __name__ == "__main__":
     parser.add_argument("--time", type=float, default=20)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--one-at-a-time", action="store_true", help="run no trials side by side")
-    parser.add_argument("--trials", action="store_true", help="list them")
+    parser.add_argument("--list", action="store_true", help="list the trials")
+    parser.add_argument("--trials", type=int)
     options = parser.parse_args()
     if options.one_at_a_time:
         from snugfit.automl.search import abreast
 
         abreast.MOST_SLOTS = 1
     account, summary, trials = accounted_search(options)
-    if options.trials:
+    if options.list:
         for trial in trials:
             print(
                 *(f"{name}={trial[name]}" for name in ("trainer", "origin", "started", "seconds", "score", "hurried"))
