@@ -11,7 +11,7 @@ from snugfit.automl.events import Trial
 from snugfit.automl.runtime.budget import Budget
 from snugfit.automl.search.actions import MOST_FRUITLESS
 from snugfit.automl.search.ledger import Ledger
-from snugfit.automl.search.planner import Planner
+from snugfit.automl.search.planner import OPENING, Planner
 from snugfit.automl.search.proposals import Proposal
 from snugfit.automl.search.rooms import Rooms
 from snugfit.automl.search.schedule import Schedule
@@ -22,6 +22,7 @@ TRIALS_A_SLOT = 2  # of --trials, at least; else most threads would only wait fo
 # Times its usual share of the budget, that a trial on fewer threads may take. A holdout's trials get no more: they
 # are few and long, and the best of them must still be refitted.
 MOST_STRETCH = 2.0
+MOST_OPENING_SHARE = 1 / 3  # of the budget; slowed down, a longer opening would be cut short by the deadline
 
 
 class Division(NamedTuple):
@@ -44,7 +45,13 @@ def best_division(planner: Planner, ledger: Ledger, schedule: Schedule, budget: 
     """The most slots at which no trial of the portfolio must be made smaller, for time or for memory."""
     folds = planner.splits.folds
     proposals = [planner.proposer.from_entry(entry) for entry in planner.proposer.entries]
-    whole = replace(planner, threads=budget.threads)
+    alone = replace(planner, threads=min(budget.threads, folds) if folds > 1 else budget.threads)
+
+    def share(proposal: Proposal) -> float:
+        return TRAINERS[proposal.trainer].traits.time_share * ledger.search_seconds
+
+    opening_seconds = sum(min(alone.cost(proposal), share(proposal)) for proposal in proposals[:OPENING])
+    may_slow_down = opening_seconds <= MOST_OPENING_SHARE * ledger.search_seconds
 
     def suits(proposal: Proposal, division: Division) -> bool:
         narrow = replace(planner, threads=division.threads)
@@ -53,8 +60,8 @@ def best_division(planner: Planner, ledger: Ledger, schedule: Schedule, budget: 
             return True
         if slots_in_memory(budget, rooms, decision.planned) < division.slots:
             return False
-        share = TRAINERS[proposal.trainer].traits.time_share * ledger.search_seconds
-        return narrow.cost(proposal) <= division.stretch * max(share, whole.cost(proposal))
+        slowest = alone.cost(proposal) * (division.stretch if may_slow_down else 1)
+        return narrow.cost(proposal) <= max(share(proposal), slowest)
 
     most = _most_slots(planner, ledger, schedule, budget.threads) if proposals else 1
     for threads in range(1, budget.threads + 1):
