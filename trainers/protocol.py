@@ -89,6 +89,28 @@ class Rows(Protocol):
     def row_state(self) -> AbstractContextManager[RowState]: ...
 
 
+class Peers(Protocol):
+    """The workers that make one fit together. Each has its own rows, and all have the same settings and seed."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def count(self) -> int: ...
+
+    def add(self, array: Array) -> None:
+        """Replace a contiguous int64 or float64 array by its sum over all peers, the same to the bit on each."""
+
+
+@dataclass(frozen=True)
+class Alone:
+    rank: int = 0
+    count: int = 1
+
+    def add(self, array: Array) -> None:
+        """Its own numbers are the sum."""
+
+
 @dataclass(frozen=True)
 class Allowance:
     """What one fit may use."""
@@ -97,6 +119,7 @@ class Allowance:
     threads: int = 1
     deadline: float = math.inf  # on time.monotonic()
     steps: int | None = None  # for a refit: the step that validation chose, which may be 0
+    peers: Peers = Alone()
 
     @property
     def seconds_left(self) -> float:
@@ -134,6 +157,7 @@ class Traits:
     """What the search may know about a trainer. It knows none by name."""
 
     threaded: bool = False  # one fit can use several threads
+    joint: bool = False  # one fit can use the rows of several `Peers`
     seeded: bool = True  # fits with other seeds differ enough to be worth averaging
     prunable: bool = False  # a proposal that starts badly is dropped; others are there for their diversity
     any_loss: bool = False  # it learns from `derivatives` alone, so it can fit quantiles and several labels

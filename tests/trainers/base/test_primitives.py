@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from snugfit.trainers.base.arrays import F32, I64, U8
-from snugfit.trainers.base.jit import kernel
+from snugfit.trainers.base.arrays import F32, I32, I64, U8
+from snugfit.trainers.base.jit import intrinsics, kernel
 from snugfit.trainers.base.jit import primitives as p
 from snugfit.trainers.base.jit.assembler import assemble
 from snugfit.trainers.base.jit.lowering import lower
@@ -36,6 +36,41 @@ def test_compiled_primitives_equal_their_python_twins():
     exercise.function(*slow)
     for ours, theirs in zip(fast, slow, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5 if ours.dtype.kind == "f" else 0)
+
+
+@kernel
+def exercise_masks(data: U8, bits: I64, words: I64, places: I32, counts: I64, sums: I64) -> None:
+    at = 0
+    for turn in range(len(bits) - 4):
+        words[2 * turn] = p.above_mask(data, turn, turn & 1, 9 * turn)
+        words[2 * turn + 1] = p.member_mask(data, turn, bits, turn)
+        p.list_bits(bits[turn], 64 * turn, places, at)
+        at += p.count_bits(bits[turn])
+    for spoilt in range(at, len(places)):
+        places[spoilt] = 0
+    p.fill_masked(data, 3, bits[2], 200)
+    p.move_running_sums(counts, 1, sums, 2, 3)
+
+
+def mask_arguments():
+    rng = np.random.default_rng(0)
+    bits = np.packbits(rng.random((28, 64)) < np.arange(28)[:, None] / 23, axis=1).view(np.int64).ravel()
+    counts, sums = rng.integers(-(2**40), 2**40, (2, 30))
+    return rng.integers(0, 256, 128, np.uint8), bits, np.zeros(48, np.int64), np.zeros(2000, np.int32), counts, sums
+
+
+@pytest.mark.parametrize("plain_processor", [False, True])
+def test_compiled_masks_equal_their_python_twins(plain_processor, monkeypatch):
+    if plain_processor:
+        monkeypatch.setattr(intrinsics, "_has_feature", lambda name: False)
+    compiled = kernel(exercise_masks.function)
+    compiled.symbol = f"exercise_masks_{plain_processor}"
+    compiled.link(assemble(lower(compiled)))
+    fast, slow = mask_arguments(), mask_arguments()
+    compiled(*fast)
+    compiled.function(*slow)
+    for ours, theirs in zip(fast, slow, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("wrong", [np.zeros(128, np.int8), np.zeros(256, np.uint8)[::2], np.zeros((2, 64), np.uint8)])

@@ -1,8 +1,8 @@
-"""The primitives as portable LLVM vector code. Only `_add_pair_products` names an instruction, where it exists."""
+"""The primitives as portable LLVM vector code. Two of them name an instruction, where it exists."""
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -11,13 +11,15 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
 from snugfit.trainers.base.jit import primitives
-from snugfit.trainers.base.jit.target import CHECKED
+from snugfit.trainers.base.jit.target import CHECKED, processor
 
 BYTE = ir.IntType(8)
 INT = ir.IntType(32)
 WORD = ir.IntType(64)
 FLOAT = ir.FloatType()
 BYTES = ir.VectorType(BYTE, 64)
+FLAGS = ir.VectorType(ir.IntType(1), 64)
+WORDS = ir.VectorType(WORD, 8)
 FLOATS = ir.VectorType(FLOAT, 8)
 REPLACED: set[Any] = set()
 
@@ -91,18 +93,153 @@ def replaces(result: Any) -> Callable[[Callable[[Call], Any]], None]:
     return register
 
 
-@replaces(types.none)
-def prefetch(call: Call) -> None:
+def _has_feature(name: str) -> bool:
+    return f"+{name}" in processor().features.split(",")
+
+
+def _lanes(builder: Any, first: Any, second: Any, places: Iterable[int]) -> Any:
+    """A vector of chosen lanes. Those of `second` are counted after those of `first`."""
+    chosen = list(places)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT, len(chosen)), chosen))
+
+
+def _prefetch(call: Call, nearness: int) -> None:
     pointer = call.pointer(0, 1, BYTE, 0)
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT, INT, INT])
     function = call.builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-    call.builder.call(function, [pointer, INT(0), INT(3), INT(1)])  # to read, into every cache, as data
+    call.builder.call(function, [pointer, INT(0), INT(nearness), INT(1)])  # to read, as data
+
+
+@replaces(types.none)
+def prefetch(call: Call) -> None:
+    _prefetch(call, nearness=3)
+
+
+@replaces(types.none)
+def prefetch_far(call: Call) -> None:
+    _prefetch(call, nearness=2)
 
 
 @replaces(types.int64)
 def equal_mask(call: Call) -> Any:
     data = call.load(call.pointer(0, 1, BYTES, 64), BYTES)
     return call.builder.bitcast(call.builder.icmp_unsigned("==", data, call.splat(2, types.uint8, BYTES)), WORD)
+
+
+@replaces(types.int64)
+def above_mask(call: Call) -> Any:
+    builder = call.builder
+    data = call.load(call.pointer(0, 1, BYTES, 64), BYTES)
+    shifted = builder.sub(data, call.splat(2, types.uint8, BYTES))
+    return builder.bitcast(builder.icmp_unsigned(">", shifted, call.splat(3, types.uint8, BYTES)), WORD)
+
+
+def _look_up(builder: Any, table: Any, places: Any) -> Any:
+    """It is spelled lane by lane, which LLVM turns into one shuffle."""
+    found = ir.Constant(places.type, ir.Undefined)
+    for lane in range(places.type.count):
+        place = builder.extract_element(places, INT(lane))
+        found = builder.insert_element(found, builder.extract_element(table, place), INT(lane))
+    return found
+
+
+@replaces(types.int64)
+def member_mask(call: Call) -> Any:
+    builder = call.builder
+    width = 64 if _has_feature("avx512vbmi") else 16  # the most bytes that one shuffle reaches
+    vector = ir.VectorType(BYTE, width)
+    whole_set = ir.VectorType(BYTE, 32)
+
+    def each(byte: int) -> Any:
+        return ir.Constant(vector, [byte] * width)
+
+    data = call.load(call.pointer(0, 1, BYTES, 64), BYTES)
+    members = call.load(call.pointer(2, 3, whole_set, 4), whole_set)
+    bits = ir.Constant(vector, [1 << lane % 8 for lane in range(width)])
+    mask = WORD(0)
+    for first in range(0, 64, width):
+        codes = _lanes(builder, data, data, range(first, first + width))
+        places = builder.lshr(codes, each(3))
+        if width == 64:
+            found = _look_up(builder, _lanes(builder, members, members, range(64)), places)
+        else:
+            places = builder.and_(places, each(15))
+            low = _look_up(builder, _lanes(builder, members, members, range(16)), places)
+            high = _look_up(builder, _lanes(builder, members, members, range(16, 32)), places)
+            found = builder.select(builder.icmp_signed("<", codes, each(0)), high, low)
+        bit = _look_up(builder, bits, builder.and_(codes, each(7)))
+        flags = builder.bitcast(builder.icmp_unsigned("!=", builder.and_(found, bit), each(0)), ir.IntType(width))
+        mask = builder.or_(mask, builder.shl(builder.zext(flags, WORD), WORD(first)))
+    return mask
+
+
+@replaces(types.none)
+def fill_masked(call: Call) -> None:
+    builder = call.builder
+    place = call.pointer(0, 1, BYTES, 64)
+    flags = builder.bitcast(call.scalar(2, types.int64), FLAGS)
+    builder.store(builder.select(flags, call.splat(3, types.uint8, BYTES), call.load(place, BYTES)), place, align=1)
+
+
+def _list_by_compressing(call: Call, word: Any, places: Any) -> None:
+    builder = call.builder
+    vector = ir.VectorType(INT, 16)
+    kind = ir.FunctionType(BYTES, [BYTES, BYTES, FLAGS])
+    compress = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.mask.compress.v64i8")
+    numbers = ir.Constant(BYTES, list(range(64)))
+    found = builder.call(compress, [numbers, numbers, builder.bitcast(word, FLAGS)])
+
+    def write(lane: int) -> None:
+        widened = builder.zext(_lanes(builder, found, found, range(lane, lane + 16)), vector)
+        place = builder.bitcast(builder.gep(places, [WORD(lane)]), vector.as_pointer())
+        builder.store(builder.add(widened, call.splat(1, types.int32, vector)), place, align=1)
+
+    write(0)
+    with builder.if_then(builder.icmp_unsigned(">", builder.ctpop(word), WORD(16))):
+        for lane in (16, 32, 48):
+            write(lane)
+
+
+def _list_by_fours(call: Call, word: Any, places: Any) -> None:
+    """Four are written whether they exist or not, since a branch for each would be mispredicted."""
+    builder = call.builder
+    left = cgutils.alloca_once_value(builder, word)
+    fours = builder.lshr(builder.add(builder.ctpop(builder.or_(word, WORD(1))), WORD(3)), WORD(2))
+    with cgutils.for_range(builder, fours) as loop:
+        for step in range(4):
+            bits = builder.load(left)
+            place = builder.add(builder.trunc(builder.cttz(bits, ir.IntType(1)(0)), INT), call.scalar(1, types.int32))
+            builder.store(place, builder.gep(places, [builder.add(builder.mul(loop.index, WORD(4)), WORD(step))]))
+            builder.store(builder.and_(bits, builder.sub(bits, WORD(1))), left)
+
+
+@replaces(types.none)
+def list_bits(call: Call) -> None:
+    generate = _list_by_compressing if _has_feature("avx512vbmi2") else _list_by_fours
+    generate(call, call.scalar(0, types.int64), call.pointer(2, 3, INT, 64))
+
+
+@replaces(types.int64)
+def count_bits(call: Call) -> Any:
+    return call.builder.ctpop(call.scalar(0, types.int64))
+
+
+@replaces(types.none)
+def move_running_sums(call: Call) -> None:
+    builder = call.builder
+    counts = call.pointer(0, 1, WORDS, 8)
+    sums = call.pointer(2, 3, WORDS, 8)
+    zeros = ir.Constant(WORDS, None)
+    carried = cgutils.alloca_once_value(builder, zeros)
+    with cgutils.for_range(builder, call.scalar(4, types.int64)) as loop:
+        place = builder.gep(counts, [loop.index])
+        running = call.load(place, WORDS)
+        builder.store(zeros, place, align=1)
+        for distance in (1, 2, 4):
+            running = builder.add(running, _lanes(builder, zeros, running, range(8 - distance, 16 - distance)))
+        before = builder.load(carried)
+        builder.store(builder.add(before, running), builder.gep(sums, [loop.index]), align=1)
+        builder.store(builder.add(before, _lanes(builder, running, running, [7] * 8)), carried)
 
 
 @replaces(types.int64)
@@ -239,3 +376,9 @@ def atomic_load(call: Call) -> Any:
 def yield_core(call: Call) -> None:
     name = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
     call.builder.call(cgutils.get_or_insert_function(call.builder.module, ir.FunctionType(INT, []), name), [])
+
+
+@replaces(types.none)
+def call_back(call: Call) -> None:
+    function = call.builder.inttoptr(call.scalar(0, types.int64), ir.FunctionType(ir.VoidType(), [WORD]).as_pointer())
+    call.builder.call(function, [call.scalar(1, types.int64)])

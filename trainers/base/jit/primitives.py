@@ -1,14 +1,16 @@
 """Single machine instructions, written here as plain Python. `intrinsics` holds what really runs."""
 
+import ctypes
 import time
 
 import numpy as np
 
-from snugfit.trainers.base.arrays import F32, I64, LANES, U8, Array
+from snugfit.trainers.base.arrays import F32, I32, I64, LANES, U8, Array
 from snugfit.trainers.base.jit.marks import helper
 from snugfit.trainers.base.jit.target import processor
 
 BLOCK_ROWS = 6  # of a matrix product: 6 x 4 vectors of sums leave 8 of 32 registers for the factors
+CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
 @helper
@@ -17,9 +19,59 @@ def prefetch(array: Array, index: int) -> None:
 
 
 @helper
+def prefetch_far(array: Array, index: int) -> None:
+    """The same into the second cache, which can wait for many more lines at once."""
+
+
+def _as_word(flags: Array) -> int:
+    return int(np.packbits(flags, bitorder="little").view(np.int64)[0])
+
+
+def _as_flags(words: Array) -> Array:
+    return np.unpackbits(words.view(np.uint8), bitorder="little").astype(bool)
+
+
+@helper
 def equal_mask(data: U8, at: int, byte: int) -> int:
     """A bit for each of 64 bytes that equals `byte`."""
-    return int(np.packbits(data[at : at + LANES] == byte, bitorder="little").view(np.int64)[0])
+    return _as_word(data[at : at + LANES] == byte)
+
+
+@helper
+def above_mask(data: U8, at: int, shift: int, cut: int) -> int:
+    """A bit for each of 64 bytes that, less `shift` and wrapped to a byte, passes `cut`."""
+    return _as_word(data[at : at + LANES] - np.uint8(shift) > cut)
+
+
+@helper
+def member_mask(data: U8, at: int, members: I64, start: int) -> int:
+    """A bit for each of 64 bytes whose own bit is set in the four words of `members` from `start` on."""
+    return _as_word(_as_flags(members[start : start + 4])[data[at : at + LANES]])
+
+
+@helper
+def fill_masked(data: U8, at: int, mask: int, byte: int) -> None:
+    """Of 64 bytes, set those that have a bit in `mask`."""
+    data[at : at + LANES][_as_flags(np.array([mask], np.int64))] = byte
+
+
+@helper
+def list_bits(word: int, first: int, places: I32, at: int) -> None:
+    """Write the place of each set bit, counted from `first`. What follows them, up to 64 items in all, is spoilt."""
+    found = np.flatnonzero(_as_flags(np.array([word], np.int64)))
+    places[at : at + len(found)] = first + found
+
+
+@helper
+def count_bits(word: int) -> int:
+    return (int(word) % 2**64).bit_count()
+
+
+@helper
+def move_running_sums(counts: I64, at: int, sums: I64, to: int, eights: int) -> None:
+    """Write the running sums of 8 * `eights` counts, and leave those zero."""
+    sums[to : to + 8 * eights] = np.cumsum(counts[at : at + 8 * eights])
+    counts[at : at + 8 * eights] = 0
 
 
 @helper
@@ -126,3 +178,9 @@ def atomic_load(words: I64, at: int) -> int:
 @helper
 def yield_core() -> None:
     time.sleep(0)
+
+
+@helper
+def call_back(address: int, argument: int) -> None:
+    """Call a Python function that `CALLBACK` wraps."""
+    CALLBACK(int(address))(argument)
