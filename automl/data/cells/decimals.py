@@ -1,15 +1,15 @@
 """Plain decimals, such as -12.5, converted many at a time. Whatever this leaves goes to `numbers`.
 
 A cell's last 24 bytes are three words. Masks clear what lies before it and close the gap of its decimal
-mark, and three multiplications turn eight digits into a number. No step branches, so all vectorise.
+mark, and three multiplications turn eight digits into a number. No such step branches, so all vectorise.
 """
 
 import numpy as np
 
 from snugfit.automl.data.cells.strings import Cells
-from snugfit.trainers.base.arrays import F64, I32, U8, I64x2, i32, i64, u64
+from snugfit.trainers.base.arrays import F64, I32, I64, U8, I64x2, i32, i64, u64
 from snugfit.trainers.base.jit import inline, kernel
-from snugfit.trainers.base.jit.primitives import load_word
+from snugfit.trainers.base.jit.primitives import load_word, prefetch
 
 # A column's style is its decimal mark, plus any of the flags below.
 POINT, COMMA = 0, 1
@@ -21,79 +21,159 @@ FRACTIONS = 32  # 45% is 0.45
 POINTS = 64  # the training rows have percent signs, so 0.45 without one may be 45; a survey marks them
 
 POWERS = np.array([float(10**power) for power in range(309)])
-BATCH = 256
-LENGTH, MARK, PLACE = 3, 4, 5  # rows of the scratch after the three words; a negative number has a negative length
+BATCH = 320  # cells that are converted together; their text and the scratch stay in the first-level cache
+LEAST_HEIGHT = 8  # rows of a batch, so that each column's values fill a cache line
+TEXT_AHEAD = 2048  # bytes; about where the next batch lies
+# The rows of the scratch. Each of the three words has one for its digits, and from FOUND on one for what else it holds.
+FOUND, START, STOP, STYLE, OPENING, LENGTH, SCRATCH_ROWS = 3, 6, 7, 8, 9, 10, 11
+# What a word holds is packed so that the words can be summed: below MARK lie the digits after a decimal mark.
+MARK, FAULT = 2**8, 2**16
+MINUS, ZERO = ord("-"), ord("0")
+SURVEYED_DIGITS = 15  # a longer whole number may be a code
 _ONES = 0x0101010101010101
 
 
 @inline
-def _convert(word: int, length: int, mark: int) -> tuple[float, int, int, int]:
-    """Of the last `length` bytes: their number, their decimal marks, the digits after one, and any faults."""
-    half = u64(32 - 4 * min(max(length, 0), 8))  # a shift by 64 is undefined, so it is made in two
-    digits = (u64(word) ^ u64(0x30 * _ONES)) >> half >> half << half << half
-    other, sevens = digits ^ u64(mark), u64(0x7F * _ONES)
-    found = ~(((other & sevens) + sevens) | other | sevens) >> u64(7)
-    before, after = found - u64(found != 0), ~((found << u64(8)) - u64(found != 0))
-    digits = digits & after | (digits & before) << u64(8)
-    faults = ((digits + u64(0x76 * _ONES)) | digits) & ~sevens | found & before
-    digits = (digits * u64(2561) >> u64(8)) & u64(0x00FF00FF00FF00FF)
-    digits = (digits * u64(6553601) >> u64(16)) & u64(0x0000FFFF0000FFFF)
-    places = i64((after & u64(_ONES)) * u64(_ONES) >> u64(56))
-    return float(i32(digits * u64(42949672960001) >> u64(32))), i64(found != 0), places, i64(faults)
+def _clean_words(scratch: I64x2, word: int, count: int) -> None:
+    """Leave only the digits of each cell's `word`, counted from its end."""
+    words, found = scratch[word], scratch[FOUND + word]
+    for i in range(count):
+        half = u64(32 - 4 * min(max(scratch[LENGTH, i] - 8 * word, 0), 8))  # a shift by 64 is undefined
+        digits = (u64(words[i]) ^ u64(ZERO * _ONES)) & (~u64(0) << half << half)
+        other = digits ^ (u64((44 ^ ZERO) * _ONES) if scratch[STYLE, i] & COMMA else u64((46 ^ ZERO) * _ONES))
+        sevens = u64(0x7F * _ONES)
+        words[i] = digits
+        found[i] = ~(((other & sevens) + sevens) | other | sevens) >> u64(7)  # the low bit of each decimal mark
+    for i in range(count):
+        marks, digits = u64(found[i]), u64(words[i])
+        before, after = marks - u64(marks != 0), ~((marks << u64(8)) - u64(marks != 0))
+        digits = digits & after | (digits & before) << u64(8)
+        faults = ((digits + u64(0x76 * _ONES)) | digits) & u64(0x80 * _ONES) | marks & before
+        places = i64(marks * u64(0x0706050403020100) >> u64(56))
+        words[i] = digits
+        found[i] = FAULT if faults else MARK + places + 8 * word if marks else 0
 
 
 @inline
-def _convert_all(scratch: I64x2, count: int, words: int, results: F64) -> None:
-    """No cell is longer than `words`, which is a constant, so that the work on the others is compiled away."""
+def _join_digits(words: I64, count: int) -> None:
+    """Each word of eight digits becomes their number, as a float."""
+    numbers = words.view(np.float64)
     for i in range(count):
-        length, mark = abs(scratch[LENGTH, i]), (scratch[MARK, i] ^ 0x30) * _ONES
-        low, low_marks, low_places, low_faults = _convert(scratch[0, i], length, mark)
-        middle, middle_marks, middle_places, middle_faults = 0.0, 0, 0, 0
-        high, high_marks, high_places, high_faults = 0.0, 0, 0, 0
-        if words > 1:
-            middle, middle_marks, middle_places, middle_faults = _convert(scratch[1, i], length - 8, mark)
-        if words > 2:
-            high, high_marks, high_places, high_faults = _convert(scratch[2, i], length - 16, mark)
-        mantissa = (high * (1e7 if middle_marks else 1e8) + middle) * (1e7 if low_marks else 1e8) + low
-        marks = low_marks + middle_marks + high_marks
-        places = low_marks * low_places + middle_marks * (8 + middle_places) + high_marks * (16 + high_places)
-        plain = (low_faults | middle_faults | high_faults == 0) & (marks <= 1) & (length > marks) & (length <= 24)
-        number = mantissa / POWERS[places]
-        results[i] = (number if scratch[LENGTH, i] > 0 else -number) if plain else np.nan
+        digits = (u64(words[i]) * u64(2561) >> u64(8)) & u64(0x00FF00FF00FF00FF)
+        digits = (digits * u64(6553601) >> u64(16)) & u64(0x0000FFFF0000FFFF)
+        numbers[i] = float(i32(digits * u64(42949672960001) >> u64(32)))
+
+
+@inline
+def _power_of_ten(places: int) -> float:
+    """Up to 23, as POWERS has it. A vector multiplies faster than it looks up."""
+    low = (10.0 if places & 1 else 1.0) * (1e2 if places & 2 else 1.0) * (1e4 if places & 4 else 1.0)
+    return low * (1e16 if places & 16 else 1e8 if places & 8 else 1.0)
+
+
+@inline
+def _join_words(scratch: I64x2, words: int, count: int, results: F64) -> None:
+    """From the first digits on. The last word's row of FOUND becomes that of the whole cell."""
+    numbers, found = scratch[words - 1].view(np.float64), scratch[FOUND + words - 1]
+    for i in range(count):
+        results[i] = numbers[i]
+    for word in range(words - 2, -1, -1):
+        numbers, own = scratch[word].view(np.float64), scratch[FOUND + word]
+        for i in range(count):
+            results[i] = results[i] * (1e7 if own[i] else 1e8) + numbers[i]
+            found[i] += own[i]
+
+
+@inline
+def _finish(scratch: I64x2, found: I64, count: int, results: F64) -> int:
+    """Returns how many cells are left over as NaN, apart from empty ones."""
+    for i in range(count):
+        results[i] /= _power_of_ten(found[i])
+    left = 0
+    for i in range(count):
+        length, opening, marks = scratch[LENGTH, i], scratch[OPENING, i], found[i] >> 8
+        negative = opening & 0xFF == MINUS
+        has_leading_zero = ((opening >> 8 if negative else opening) & 0xFF == ZERO) & (length > 1)
+        may_be_code = (scratch[STYLE, i] & SURVEY != 0) & (marks == 0) & (has_leading_zero | (length > SURVEYED_DIGITS))
+        plain = (marks <= 1) & (length > marks) & (length <= 24) & (scratch[STOP, i] >= 24) & ~may_be_code
+        results[i] = (-results[i] if negative else results[i]) if plain else np.nan
+        left += ~plain & (scratch[STOP, i] > scratch[START, i])
+    return left
+
+
+@inline
+def _convert(data: U8, scratch: I64x2, count: int, results: F64) -> int:
+    """In many short loops: the processor overlaps the turns of those, but not of one long chain of steps."""
+    starts, stops, openings = scratch[START], scratch[STOP], scratch[OPENING]
+    for i in range(count):
+        prefetch(data, starts[i] + TEXT_AHEAD)
+        openings[i] = load_word(data, starts[i])
+    longest = 0
+    for i in range(count):
+        length = stops[i] - starts[i] - (openings[i] & 0xFF == MINUS)
+        scratch[LENGTH, i] = length
+        longest = max(longest, length)
+    words = 1 if longest <= 8 else 2 if longest <= 16 else 3
+    for word in range(words):
+        own = scratch[word]
+        for i in range(count):
+            own[i] = load_word(data, max(stops[i], 24) - 8 * word - 8)
+        _clean_words(scratch, word, count)
+        _join_digits(own, count)
+    _join_words(scratch, words, count, results)
+    return _finish(scratch, scratch[FOUND + words - 1], count, results)
+
+
+@inline
+def _stage(bounds: I32, columns: I32, starts: I64, stops: I64, at: int) -> None:
+    """Some cells of one row. Going along rows is twice as fast as going down columns."""
+    for j in range(columns.size):
+        prefetch(bounds, columns[j] + BATCH)
+        start, end = bounds[columns[j]], bounds[columns[j] + 1]
+        starts[at + j] = start
+        stops[at + j] = end - 1
+
+
+@inline
+def _transpose(results: F64, height: int, width: int, values: F64, corner: int, rows: int) -> None:
+    whole = height - height % LEAST_HEIGHT
+    for top in range(0, whole, LEAST_HEIGHT):
+        for j in range(width):
+            prefetch(values, corner + j * rows + top + 2 * LEAST_HEIGHT)
+            for row in range(LEAST_HEIGHT):
+                values[corner + j * rows + top + row] = results[(top + row) * width + j]
+    for row in range(whole, height):
+        for j in range(width):
+            values[corner + j * rows + row] = results[row * width + j]
 
 
 @kernel
 def _parse(cells: Cells, columns: I32, styles: U8, scratch: I64x2, results: F64, values: F64, rest: I32) -> int:
-    data, rows, row, j, left = cells.data, len(cells.bounds), 0, 0, 0
-    for done in range(0, values.size, BATCH):
-        count, longest = min(BATCH, values.size - done), 0
-        for i in range(count):
-            start = i64(cells.bounds[row, columns[j]])
-            stop = i64(cells.bounds[row, columns[j] + 1]) - 1
-            negative, mark = i64(data[start] == 45), 46 - 2 * (styles[j] & COMMA)
-            length, end = max(stop - start - negative, 0) * (stop >= 24), max(stop, 24)
-            if styles[j] & SURVEY and length > 1:  # it may be a code
-                length *= length <= 15 and (data[start + negative] != 48 or data[start + negative + 1] == mark)
-            for word in range(3):
-                scratch[word, i] = load_word(data, end - 8 * word - 8)
-            scratch[LENGTH, i], scratch[MARK, i], scratch[PLACE, i] = length * (1 - 2 * negative), mark, j * rows + row
-            j, longest = j + 1, max(longest, length)
-            if j == columns.size:
-                row, j = row + 1, 0
-        if longest <= 8:
-            _convert_all(scratch, count, 1, results)
-        elif longest <= 16:
-            _convert_all(scratch, count, 2, results)
-        else:
-            _convert_all(scratch, count, 3, results)
-        for i in range(count):
-            values[scratch[PLACE, i]], rest[left] = results[i], scratch[PLACE, i]
-            left += results[i] != results[i]
+    """A batch is a few neighbouring columns of a few rows."""
+    rows, left = len(cells.bounds), 0
+    down = max(BATCH // max(columns.size, 1) // LEAST_HEIGHT, 1) * LEAST_HEIGHT
+    across = BATCH // down
+    for top in range(0, rows, down):
+        height = min(down, rows - top)
+        for first in range(0, columns.size, across):
+            width = min(across, columns.size - first)
+            for row in range(height):
+                _stage(
+                    cells.bounds[top + row], columns[first : first + width], scratch[START], scratch[STOP], row * width
+                )
+                for j in range(width):
+                    scratch[STYLE, row * width + j] = styles[first + j]
+            any_left = _convert(cells.data, scratch, width * height, results)
+            _transpose(results, height, width, values, first * rows + top, rows)
+            for i in range(width * height if any_left else 0):
+                if results[i] != results[i] and scratch[STOP, i] > scratch[START, i]:
+                    rest[left] = (first + i % width) * rows + top + i // width
+                    left += 1
     return left
 
 
 def parse_decimals(cells: Cells, columns: I32, styles: U8, values: F64) -> I32:
-    """Fill `values`, a flat [columns, rows], and return the places of the cells that are no plain decimals."""
+    """Fill `values`, a flat [columns, rows], and return the places of the filled cells that are no plain decimals."""
     rest = np.empty(len(values), np.int32)
-    scratch = np.empty((PLACE + 1, BATCH + 8), np.int64)
+    scratch = np.empty((SCRATCH_ROWS, BATCH + 8), np.int64)
     return rest[: _parse(cells, columns, styles, scratch, np.empty(BATCH), values, rest)]

@@ -7,7 +7,7 @@ import numpy as np
 from snugfit.automl.data.cells.strings import QUOTE, SPACE, Cells, bare, buffer
 from snugfit.automl.data.options import MAX_ROW_BYTES, SPACES
 from snugfit.trainers.base.arrays import I32, I64, U8, I32x2, i64
-from snugfit.trainers.base.jit import helper, kernel
+from snugfit.trainers.base.jit import helper, inline, kernel
 from snugfit.trainers.base.jit.primitives import equal_mask, trailing_zeros
 
 TAB, LF, CR = 9, 10, 13
@@ -16,6 +16,7 @@ WHOLE_LINES = "\0"  # as a separator: none, and quotes mean nothing
 # What a row is. The first three come from the tokenizer, the others from `classify`.
 DATA, WRONG_WIDTH, UNCLOSED_QUOTE, EMPTY, FIRST_CELL_ONLY, HEADER = range(6)
 START, STOP, LINE, FIELDS, STATUS = range(5)
+SPARE_BOUNDS = 8  # past the last row's, since so many are written at a time, needed or not
 
 
 class Tokens(NamedTuple):
@@ -58,24 +59,50 @@ def _line_breaks(data: U8, start: int, stop: int) -> tuple[int, int]:
     return count, first
 
 
+@inline
+def _mark_fields(bounds: I32, base: int, width: int, fields: int, at: int, marks: int) -> int:
+    """Note where fields start, and return their new count. Eight at a time leaves no branch to mispredict.
+
+    Whatever is written past a row's own bounds is overwritten by the later rows.
+    """
+    while marks:
+        place = base + min(fields, width) + 1
+        for step in range(SPARE_BOUNDS):
+            bounds[place + step] = at + trailing_zeros(marks) + 1
+            fields += marks != 0
+            marks &= marks - 1
+    return fields
+
+
 @kernel
 def _tokenize(
-    data: U8, start: int, stop: int, final: int, separator: int, bounds: I32x2, rows: I32x2, progress: I64
+    data: U8,
+    start: int,
+    stop: int,
+    limit: int,
+    final: int,
+    separator: int,
+    width: int,
+    bounds: I32,
+    rows: I32x2,
+    progress: I64,
 ) -> int:
-    """With no columns in `bounds`, it looks for the ends of rows alone, which is several times faster."""
-    width, row, line = bounds.shape[1] - 1, 0, 0
+    """With a `width` of 0, it looks for the ends of rows alone, which is several times faster."""
+    row, line = 0, 0
     quote = QUOTE if separator else LF
-    while start < stop and row < len(rows):
-        cells = bounds[row if width else 0]
-        cells[0], fields, status, inner_lines, at, end = start, 0, DATA, 0, start, -1
+    while start < limit and row < len(rows):
+        base = row * (width + 1) if width else 0
+        cells = bounds[base : base + width + 1]
+        fields, status, inner_lines, at, end = 0, DATA, 0, start, -1
         while end < 0:
             special = equal_mask(data, at, LF) | equal_mask(data, at, CR) | equal_mask(data, at, quote)
+            marks = equal_mask(data, at, separator) if width else 0
+            if not special and at + 64 < stop:  # a branch, so that the next load need not wait for this one
+                fields = _mark_fields(bounds, base, width, fields, at, marks)
+                at += 64
+                continue
             plain = min(trailing_zeros(special), stop - at)
-            marks = equal_mask(data, at, separator) & (-1 if plain == 64 else (1 << plain) - 1) if width else 0
-            while marks:
-                fields += 1
-                cells[fields if fields <= width else 0] = at + trailing_zeros(marks) + 1
-                marks &= marks - 1
+            fields = _mark_fields(bounds, base, width, fields, at, marks & (-1 if plain == 64 else (1 << plain) - 1))
             at += plain
             if at >= stop or (plain < 64 and data[at] != QUOTE):
                 end = at
@@ -145,19 +172,33 @@ def _split_at_blanks(data: U8, rows: I32x2, copy: U8, bounds: I32x2) -> None:
             rows[row, STATUS] = WRONG_WIDTH
 
 
-def tokenize(data: U8, start: int, stop: int, separator: str, width: int, most_rows: int, final: bool = True) -> Tokens:
-    """Up to `most_rows` rows that are not blank. Unless `final`, a last row that may go on is left for later."""
+def tokenize(
+    data: U8,
+    start: int,
+    stop: int,
+    separator: str,
+    width: int,
+    most_rows: int,
+    final: bool = True,
+    limit: int | None = None,
+) -> Tokens:
+    """Up to `most_rows` rows that are not blank, and that start before any `limit`.
+
+    Unless `final`, a last row that may go on is left for later.
+    """
     if separator == SPACES:
-        lines = tokenize(data, start, stop, " ", 0, most_rows, final)
+        lines = tokenize(data, start, stop, " ", 0, most_rows, final, limit)
         if not width:
             return lines
         cells = Cells(buffer(lines.consumed - start + 1), np.empty((len(lines.rows), width + 1), np.int32), True)
         _split_at_blanks(data, lines.rows, cells.data, cells.bounds)
         return lines._replace(cells=cells)
-    bounds = np.empty((most_rows if width else 1, width + 1), np.int32)
+    flat = np.empty((most_rows if width else 1) * (width + 1) + SPARE_BOUNDS, np.int32)
     rows = np.empty((most_rows, 5), np.int32)
     progress = np.zeros(2, np.int64)
-    count = _tokenize(data, start, stop, final, ord(separator), bounds, rows, progress)
+    limit = stop if limit is None else min(limit, stop)
+    count = _tokenize(data, start, stop, limit, final, ord(separator), width, flat, rows, progress)
+    bounds = flat[:-SPARE_BOUNDS].reshape(-1, width + 1)
     return Tokens(Cells(data, bounds[:count], True), rows[:count], int(progress[0]), int(progress[1]))
 
 
