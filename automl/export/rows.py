@@ -10,6 +10,7 @@ from snugfit.automl.data.cells.numbers import parse_column
 from snugfit.automl.data.cells.strings import Strings, cell_text
 from snugfit.automl.data.columns.conventions import Conventions
 from snugfit.automl.data.columns.encoder import CATEGORY, ENTRY, Encoded, Encoder
+from snugfit.automl.data.columns.encoding import encode
 from snugfit.automl.data.sources.source import Block, text_of, vectors_of
 from snugfit.automl.export.inputs import Input
 from snugfit.trainers.base.arrays import I32, U8, Array, F64x2, indices
@@ -57,7 +58,7 @@ class InputBlock:
             features.is_date | (features.part == CATEGORY), features.style, features.style & ~np.uint8(POINTS)
         )
         columns = np.arange(len(self.inputs), dtype=np.int32)
-        return encoder.restyled(styles).encode(self, columns, Conventions(new_rows=True))[0]
+        return encode(encoder.restyled(styles), self, columns, Conventions(new_rows=True))[0]
 
 
 def _as_texts(own: Input, cells: Array) -> list[str]:

@@ -7,6 +7,7 @@ from snugfit.automl.data.cells.keys import KeyIndex
 from snugfit.automl.data.cells.strings import EXACT
 from snugfit.automl.data.columns.conventions import Conventions
 from snugfit.automl.data.columns.encoder import BY_MEANING, CATEGORY
+from snugfit.automl.data.columns.encoding import encode
 from snugfit.automl.data.columns.page import EncodedPage
 from snugfit.automl.data.columns.vocabulary import DICTIONARY_SIZE, OTHER
 from snugfit.automl.data.sources.sample import OPENING
@@ -57,7 +58,7 @@ class Spellings:
     def add(self, block: Block, places: I32, conventions: Conventions) -> None:
         """`places` says where each of the model's columns is in the block."""
         encoder = self._page.encoder
-        rows = EncodedPage(self._encoder, self._encoder.encode(block, places[self._columns], conventions)[0])
+        rows = EncodedPage(self._encoder, encode(self._encoder, block, places[self._columns], conventions)[0])
         looked_up: dict[int, Array] = {}  # by feature: the rows whose text leads to a key of a table
         for atoms, index, met in self._lookups:
             found = index.find(cross_keys(rows, atoms))

@@ -10,7 +10,8 @@ from snugfit.automl.data.cells import dates
 from snugfit.automl.data.cells.binning import MISSING, OUTSIDE, STRAY
 from snugfit.automl.data.cells.decimals import COMMA, POINT
 from snugfit.automl.data.columns.conventions import Conventions
-from snugfit.automl.data.columns.encoder import NUMBER, WORDS, Encoded, Encoder, Observed
+from snugfit.automl.data.columns.encoder import NUMBER, WORDS, Encoded, Encoder
+from snugfit.automl.data.columns.encoding import Observed, encode
 from snugfit.automl.data.columns.tally import Tally, held
 from snugfit.automl.data.sources.matching import Columns
 from snugfit.automl.data.sources.source import BLOCK_CELLS, MOST_BLOCK_ROWS, Block, Chunk, Source, Span
@@ -72,7 +73,7 @@ def _restyle(encoder: Encoder, block: Block, columns: I32, observed: Observed) -
     is_date = features.is_date & (features.style & dates.COMPACT == 0)
     flipped = features.style ^ (is_number | is_date)  # the mark and the order are both the lowest bit
     own = _with_new_words(encoder, observed.tallies)
-    other = _with_new_words(encoder, encoder.restyled(flipped).encode(block, columns)[1].tallies)
+    other = _with_new_words(encoder, encode(encoder.restyled(flipped), block, columns)[1].tallies)
     plainly = 1 + PLAIN_SHARE * block.rows
     better = (own[:, STRAY] > plainly) | ((own[:, OUTSIDE] > plainly) & (other[:, OUTSIDE] < own[:, OUTSIDE] / 2))
     better &= other[:, STRAY] == 0
@@ -138,20 +139,20 @@ class Reader:
         if (first := next(chunks, None)) is None:
             return
         block = first.parse()
-        encoded, observed = encoder.encode(block, columns, conventions)
+        encoded, observed = encode(encoder, block, columns, conventions)
         if not table.of_records and self._may_differ(block, observed):
             restyled, found = _restyle(encoder, block, columns, observed)
             if restyled is not encoder:
                 encoder = restyled
                 conventions = Conventions(table.chunks, new_rows=True)  # those were found under the wrong mark
                 mark = mark if found is None else found
-                encoded, observed = encoder.encode(block, columns, conventions)
+                encoded, observed = encode(encoder, block, columns, conventions)
         self.tally.add(block.rows, block.skipped, observed)
         yield work(Batch(block, encoded, others, mark)), first.size
 
         def run(chunk: Chunk) -> tuple[Block, Observed, Result, float]:
             block = chunk.parse()
-            encoded, observed = encoder.encode(block, columns, conventions)
+            encoded, observed = encode(encoder, block, columns, conventions)
             return block, observed, work(Batch(block, encoded, others, mark)), chunk.size
 
         for block, observed, result, size in in_order(run, chunks, self.threads):

@@ -21,6 +21,7 @@ from snugfit.automl.data.cells.durations import DAY, HOUR
 from snugfit.automl.data.cells.strings import buffer
 from snugfit.automl.data.columns.conventions import Conventions
 from snugfit.automl.data.columns.encoder import CALENDAR, CATEGORY, INSTANT, LARGEST_FINE, NUMBER, Encoded, Encoder
+from snugfit.automl.data.columns.encoding import encode
 from snugfit.automl.errors import InputError
 from snugfit.automl.model.records import has_lost_digits
 from snugfit.automl.model.tables import row_block
@@ -175,7 +176,7 @@ class _Column:
         block = row_block([cell])
         conventions = Conventions(new_rows=True, of_records=True)
         try:
-            encoded, observed = self._encoder.encode(block, _FIRST_COLUMN, conventions)
+            encoded, observed = encode(self._encoder, block, _FIRST_COLUMN, conventions)
         except InputError:
             return None
         if conventions.notes or observed.tallies[:, STRAY].any():

@@ -14,7 +14,7 @@ import numpy as np
 from snugfit.automl.data.cache.keys import reader_digest
 from snugfit.automl.data.cache.shard import WEIGHTLESS, StoredBlock, sections
 from snugfit.automl.data.cells.binning import MISSING
-from snugfit.automl.data.columns.encoder import Observed
+from snugfit.automl.data.columns.encoding import Observed
 from snugfit.automl.data.columns.labels import LabelRule, merge_spellings
 from snugfit.automl.data.columns.page import EncodedPage
 from snugfit.automl.data.columns.schema import Schema

@@ -25,7 +25,8 @@ import numpy as np
 
 from snugfit.automl.data.cells.strings import Strings, buffer
 from snugfit.automl.data.columns.conventions import Conventions
-from snugfit.automl.data.columns.encoder import Encoded, Observed
+from snugfit.automl.data.columns.encoder import Encoded
+from snugfit.automl.data.columns.encoding import Observed, encode
 from snugfit.automl.data.columns.labels import LabelRule, Targets, too_many_classes
 from snugfit.automl.data.columns.schema import Schema
 from snugfit.automl.data.columns.tally import Tally
@@ -92,7 +93,7 @@ class _Parsed(NamedTuple):
 
 def _parse(schema: Schema, columns: I32, conventions: Conventions, chunk: Chunk) -> _Parsed:
     block = chunk.parse()
-    encoded, observed = schema.encoder.encode(block, columns, conventions)
+    encoded, observed = encode(schema.encoder, block, columns, conventions)
     targets = [rule.read(block, columns[schema.names.index(rule.name)]) for rule in schema.labels]
     values = np.vstack([own.values for own in targets])
     labelled = np.asarray(~np.isnan(values).all(axis=0))

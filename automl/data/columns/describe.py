@@ -8,7 +8,8 @@ import numpy as np
 from snugfit.automl.data.cells.binning import HIGH, LOW, MISSING
 from snugfit.automl.data.cells.dates import iso_text
 from snugfit.automl.data.columns.conventions import EXAMPLE_LENGTH, Conventions
-from snugfit.automl.data.columns.encoder import ENTRY, Encoder, Observed
+from snugfit.automl.data.columns.encoder import ENTRY, Encoder
+from snugfit.automl.data.columns.encoding import Observed, encode
 from snugfit.automl.data.columns.schema import Schema
 from snugfit.automl.data.columns.tally import Tally, skipped_note
 from snugfit.automl.data.sources.matching import Columns
@@ -60,7 +61,7 @@ def describe(schema: Schema, sources: list[Source], threads: int, progress: Prog
         chunk, columns, conventions = job
         block = chunk.parse()
         gaps = np.array([np.count_nonzero(block.strings(columns[column]).keys() == 0) for column in ignored], np.int64)
-        return _Seen(block, encoder.encode(block, columns, conventions)[1], gaps, chunk.size)
+        return _Seen(block, encode(encoder, block, columns, conventions)[1], gaps, chunk.size)
 
     for source in sources:
         columns = Columns(source.columns, source.name).find_all(schema.names)

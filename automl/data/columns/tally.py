@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from snugfit.automl.data.cells.binning import HIGH, LOW, MISSING, STRAY, TALLIES
-from snugfit.automl.data.columns.encoder import ENTRY, Encoder, Observed
+from snugfit.automl.data.columns.encoder import ENTRY, Encoder
+from snugfit.automl.data.columns.encoding import Observed
 from snugfit.automl.units import counted
 from snugfit.trainers.base.arrays import F64x2
 from snugfit.trainers.base.jit import kernel

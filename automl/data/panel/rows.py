@@ -11,7 +11,8 @@ import numpy as np
 from snugfit.automl.data.cells.decimals import COMMA, POINT
 from snugfit.automl.data.cells.strings import EMPTY_ONLY, Strings
 from snugfit.automl.data.columns.conventions import Conventions
-from snugfit.automl.data.columns.encoder import CATEGORY, INSTANT, NUMBER, Encoder, Observed
+from snugfit.automl.data.columns.encoder import CATEGORY, INSTANT, NUMBER, Encoder
+from snugfit.automl.data.columns.encoding import Observed, encode
 from snugfit.automl.data.columns.labels import LabelRule
 from snugfit.automl.data.columns.schema import Schema
 from snugfit.automl.data.columns.tally import Tally, skipped_note
@@ -174,7 +175,7 @@ class RowReader:
 
     def _columns(self, block: Block, places: I32, conventions: Conventions, result: Array) -> Observed:
         encoder = self.encoder
-        encoded, observed = encoder.encode(block, places, conventions)
+        encoded, observed = encode(encoder, block, places, conventions)
         for place, name in enumerate(encoder.names):
             if encoder.features.fine[place]:
                 values = encoded.fine[encoder.slots["fine"][place]] + np.float32(encoder.bins.origin[place])

@@ -13,6 +13,7 @@ from pyarrow import feather, parquet
 
 from snugfit.automl.data.columns.conventions import Conventions
 from snugfit.automl.data.columns.encoder import Encoder
+from snugfit.automl.data.columns.encoding import encode
 from snugfit.automl.data.columns.labels import merge_spellings
 from snugfit.automl.data.options import Dialect
 from snugfit.automl.data.sources.opening import open_sources
@@ -58,7 +59,7 @@ def read(encoder, data):
             table = memory_table(pd.DataFrame({"x": pd.Series(data).reset_index(drop=True), "other": 1}), [])
         columns = np.arange(2, dtype=np.int32)
         conventions = Conventions(table.chunks, new_rows=True)
-        parts = [encoder.encode(chunk.parse(), columns, conventions)[0] for chunk in table.chunks(columns)]
+        parts = [encode(encoder, chunk.parse(), columns, conventions)[0] for chunk in table.chunks(columns)]
     return np.hstack([np.vstack([part.codes, part.keys]) for part in parts]).tolist(), conventions.notes
 
 

@@ -8,6 +8,7 @@ from snugfit.automl.data.cells import dates
 from snugfit.automl.data.cells.strings import Strings
 from snugfit.automl.data.columns.conventions import Conventions
 from snugfit.automl.data.columns.encoder import Encoder
+from snugfit.automl.data.columns.encoding import encode
 from snugfit.automl.data.sources.addresses import Address
 from snugfit.automl.data.sources.database import query_result
 from snugfit.automl.errors import InputError
@@ -37,7 +38,7 @@ def span(schema, cells):
     encoder = Encoder.from_stored(*schema.encoder.stored())
     table = memory_table(frame(cells), [])
     block = next(iter(table.chunks(COLUMNS))).parse()
-    observed = encoder.encode(block, COLUMNS, Conventions(table.chunks, new_rows=True))[1]
+    observed = encode(encoder, block, COLUMNS, Conventions(table.chunks, new_rows=True))[1]
     assert not observed.strays
     return observed.tallies[0, :2].tolist()
 
