@@ -16,7 +16,7 @@ from snugfit.trainers.shapley.nodes import forest_nodes
 from snugfit.trainers.shapley.protocol import Explainer, Linked
 from snugfit.trainers.shapley.trees import TreeShapley
 from snugfit.trainers.tree.deep import NO_COLUMN, STACK_WORDS, DeepTrees, Rules, Sample, Scratch, add_deep, grow_deep
-from snugfit.trainers.tree.histogram import LOOKAHEAD
+from snugfit.trainers.tree.partition import LOOKAHEAD
 
 LEAST_TREES = 20  # fewer are no forest
 LADDER = (("resident_rows", 100_000), ("model_mib", 2), ("resident_rows", 2000), ("model_mib", 1))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from snugfit.trainers.base.arrays import F32, F64, I64, U8, F32x2, F64x2, I64x2, f32
+from snugfit.trainers.base.arrays import F32, F64, I64, LANES, U8, F32x2, F64x2, I64x2, f32
 from snugfit.trainers.base.draws import mix, uniform
 from snugfit.trainers.base.jit import helper, inline, kernel
 from snugfit.trainers.base.threads import meet
@@ -15,17 +15,24 @@ from snugfit.trainers.gbdt.sampling import (
     SIZE_FLOOR,
     choose_columns,
     chunk_total,
+    mark_sampled,
     measure,
     pack,
     thin,
 )
 from snugfit.trainers.losses import Loss, differentiate
 from snugfit.trainers.protocol import TRAIN, VALID
-from snugfit.trainers.tree.grower import LEAF, ROWS, TOTAL, Growth, Matrix, Own, Team, grow
+from snugfit.trainers.tree.grower import grow
 from snugfit.trainers.tree.histogram import gradient_of, hessian_of
+from snugfit.trainers.tree.leaves import LEAF, TOTAL
+from snugfit.trainers.tree.link import REALS, WORDS, Link, add_over_peers
+from snugfit.trainers.tree.members import mark_leaves
 from snugfit.trainers.tree.monotone import Order, make_monotone
 from snugfit.trainers.tree.scoring import BLOCK, CUT_SHIFT, RULE_SHIFT, Trees, add_values, find_leaves
+from snugfit.trainers.tree.searching import Growth
 from snugfit.trainers.tree.splitting import COLUMN, CUT, IN_SET, RULE, SET, SET_WORDS, Limits
+from snugfit.trainers.tree.team import FIRST_WORD, LAST_WORD, OWN_TOTAL, Own, Team
+from snugfit.trainers.tree.tiles import Matrix
 
 HEADROOM = 2.0**30  # what the packed gradients' sizes add up to; rounding adds at most the row count
 MIN_HESSIAN = 1e-3
@@ -56,8 +63,6 @@ class State(NamedTuple):
     projected: F32x2  # [2, rows]: for vector leaves, the one gradient and hessian that shape the tree
     leaves: U8
     sums: F64x2  # [4, chunks]
-    totals: I64x2  # [threads, 8]: the packed sum of each thread's rows
-    leaf_sums: F64x2  # [threads, 2 * leaves]
 
 
 @inline
@@ -101,6 +106,7 @@ def _sample_rows(
     boosting: Boosting,
     state: State,
     team: Team,
+    link: Link,
     gradient: F32,
     hessian: F32,
     root: I64,
@@ -111,6 +117,7 @@ def _sample_rows(
     """Sample and pack this thread's rows. Returns the integers that a gradient and a hessian of 1 become."""
     sums, chunks = state.sums, _training_chunks(state)
     first, last = _share(0, chunks, thread, threads)
+    seed = mix(seed, link.rank)
     slope, base = 0.0, boosting.row_share
     if boosting.row_share < 1 and boosting.by_gradient:
         for chunk in range(first, last):
@@ -124,20 +131,32 @@ def _sample_rows(
             thin(gradient, hessian, start, stop, f32(slope), f32(base), mix(seed, ROW_DRAWS))
         sums[KEPT_SIZE, chunk], sums[KEPT_HESSIAN, chunk] = measure(gradient, hessian, start, stop)
     meet(team.arrivals, threads)
-    scales = (
-        f32(HEADROOM / (chunk_total(sums, KEPT_SIZE, 0, chunks) + 1e-12)),
-        f32(HEADROOM / (chunk_total(sums, KEPT_HESSIAN, 0, chunks) + 1e-12)),
-    )
-    end, total = first * CHUNK, 0
+    size = chunk_total(sums, KEPT_SIZE, 0, chunks)
+    mass = chunk_total(sums, KEPT_HESSIAN, 0, chunks)
+    if link.address:
+        if thread == 0:
+            link.reals[0], link.reals[1] = size, mass
+        add_over_peers(link, REALS, 2, team.arrivals, thread, threads)
+        size, mass = link.reals[0], link.reals[1]
+    scales = f32(HEADROOM / (size + 1e-12)), f32(HEADROOM / (mass + 1e-12))
+
+    total, rows = 0, 0
     for start in range(first * CHUNK, last * CHUNK, CHUNK):
-        end, part = pack(gradient, hessian, start, scales, mix(seed, ROUNDING_DRAWS), team, end)
-        total += part
-    team.ranges[thread, 0, 0], team.ranges[thread, 0, 1], state.totals[thread, 0] = first * CHUNK, end, total
+        total += pack(gradient, hessian, start, scales, mix(seed, ROUNDING_DRAWS), team.pairs)
+        rows += mark_sampled(hessian, start, state.leaves, team.sampled)
+    team.shares[thread, FIRST_WORD] = first * CHUNK // LANES
+    team.shares[thread, LAST_WORD] = last * CHUNK // LANES
+    team.shares[thread, OWN_TOTAL] = total
+    team.sizes[thread, 0] = rows
     meet(team.arrivals, threads)
-    root[TOTAL], root[ROWS] = 0, 0
+    root[TOTAL] = 0
     for owner in range(threads):
-        root[TOTAL] += state.totals[owner, 0]
-        root[ROWS] += team.ranges[owner, 0, 1] - team.ranges[owner, 0, 0]
+        root[TOTAL] += team.shares[owner, OWN_TOTAL]
+    if link.address:
+        if thread == 0:
+            link.words[0, 0] = root[TOTAL]
+        add_over_peers(link, WORDS, 1, team.arrivals, thread, threads)
+        root[TOTAL] = link.words[0, 0]
     return scales
 
 
@@ -158,33 +177,36 @@ def _record(own: Own, leaves: int, trees: Trees, tree: int, sets: int) -> int:
 
 
 @helper
-def _fit_vector_leaves(
-    state: State, growth: Growth, values: F32x2, rate: float, max_step: float, thread: int, threads: int
-) -> None:
-    sums = state.leaf_sums[thread]
-    for k in range(thread, len(state.scores), threads):
-        for at in range(2 * len(values)):
-            sums[at] = 0
+def _sum_leaves(state: State, leaves: int, sums: F64, thread: int, threads: int) -> None:
+    """The gradient and hessian of each output in each leaf. Threads take whole outputs, to keep the order of adds."""
+    first, last = _share(0, len(state.scores), thread, threads)
+    for k in range(first, last):
+        own = sums[2 * leaves * k :]
+        for at in range(2 * leaves):
+            own[at] = 0
         for i in range(state.rows):
-            sums[2 * state.leaves[i]] += state.gradient[k, i]
-            sums[2 * state.leaves[i] + 1] += state.hessian[k, i]
-        for leaf in range(len(values)):
-            values[leaf, k] = rate * _leaf_value(sums[2 * leaf], sums[2 * leaf + 1], growth, max_step)
+            own[2 * state.leaves[i]] += state.gradient[k, i]
+            own[2 * state.leaves[i] + 1] += state.hessian[k, i]
 
 
 @helper
-def _update(
-    state: State, matrix: Matrix, trees: Trees, tree: int, find: bool, add: bool, thread: int, threads: int
-) -> None:
-    """Send this thread's training and validation rows down a tree, and add its values to their scores."""
+def _fit_vector_leaves(sums: F64, growth: Growth, values: F32x2, rate: float, max_step: float) -> None:
+    for k in range(values.shape[1]):
+        for leaf in range(len(values)):
+            at = 2 * (len(values) * k + leaf)
+            values[leaf, k] = rate * _leaf_value(sums[at], sums[at + 1], growth, max_step)
+
+
+@helper
+def _update(state: State, matrix: Matrix, trees: Trees, tree: int, thread: int, threads: int) -> None:
+    """Add a tree's values to this thread's scores. The leaves of training rows are known by now."""
     for part in range(TRAIN, VALID + 1):
         first, last = _own_chunks(state, part, thread, threads)
         for start in range(first * CHUNK, last * CHUNK, BLOCK):
             stop = min(start + BLOCK, last * CHUNK)
-            if find:
+            if part == VALID:
                 find_leaves(trees, tree, matrix.codes, start, stop, state.leaves)
-            if add:
-                add_values(trees, tree, state.leaves, start, stop, state.scores)
+            add_values(trees, tree, state.leaves, start, stop, state.scores)
 
 
 @inline
@@ -227,6 +249,7 @@ def boost(
     state: State,
     team: Team,
     order: Order,
+    link: Link,
     own: Own,
     first_round: int,
     rates: F64,
@@ -254,27 +277,29 @@ def boost(
             seed = mix(mix(boosting.seed, round_number), output)
             gradient = state.projected[0] if vector else state.gradient[output]
             hessian = state.projected[1] if vector else state.hessian[output]
-            scales = _sample_rows(boosting, state, team, gradient, hessian, own.leaves[0], seed, thread, threads)
-            choose_columns(len(matrix.codes), boosting.column_share, mix(seed, COLUMN_DRAWS), own.active)
+            root = own.leaves[0]
+            scales = _sample_rows(boosting, state, team, link, gradient, hessian, root, seed, thread, threads)
+            choose_columns(matrix, boosting.column_share, mix(seed, COLUMN_DRAWS), own)
             units = _packed_limits(growth, scales)
-            leaves = grow(matrix, growth, units, team, own, mix(seed, NODE_DRAWS), thread, threads)
+            leaves = grow(matrix, growth, units, team, own, link, mix(seed, NODE_DRAWS), thread, threads)
+            first_word, last_word = team.shares[thread, FIRST_WORD], team.shares[thread, LAST_WORD]
+            mark_leaves(team.members, leaves, first_word, last_word, state.leaves)
 
-            values = trees.values[trees.starts[tree] + tree :][:leaves]
+            if vector:
+                meet(team.arrivals, threads)
+                _sum_leaves(state, leaves, link.reals, thread, threads)
+                if link.address:
+                    add_over_peers(link, REALS, 2 * leaves * len(state.scores), team.arrivals, thread, threads)
+                meet(team.arrivals, threads)
             if thread == 0:
+                values = trees.values[trees.starts[tree] + tree :][:leaves]
                 sets = _record(own, leaves, trees, tree, sets)
-                _fit_leaves(own.leaves, scales, growth, values, rates[turn], boosting.max_step)
+                if vector:
+                    _fit_vector_leaves(link.reals, growth, values, rates[turn], boosting.max_step)
+                else:
+                    _fit_leaves(own.leaves, scales, growth, values, rates[turn], boosting.max_step)
+                if len(order.reach):
+                    make_monotone(own.history, own.leaves, matrix.directions, order, values)
             meet(team.arrivals, threads)
-
-            # Plain leaves take one sweep over the rows. Vector leaves are fitted between two, from where rows fell.
-            sweeps = 2 if vector else 1
-            for sweep in range(sweeps):
-                if sweep == 1:
-                    meet(team.arrivals, threads)
-                    _fit_vector_leaves(state, growth, values, rates[turn], boosting.max_step, thread, threads)
-                    meet(team.arrivals, threads)
-                if sweep == sweeps - 1 and len(order.reach):
-                    if thread == 0:
-                        make_monotone(own.history, own.leaves, matrix.directions, order, values)
-                    meet(team.arrivals, threads)
-                _update(state, matrix, trees, tree, sweep == 0, sweep == sweeps - 1, thread, threads)
+            _update(state, matrix, trees, tree, thread, threads)
             tree += 1

@@ -8,6 +8,7 @@ import numpy as np
 from snugfit.trainers.base.arrays import F64
 from snugfit.trainers.losses import LossName
 from snugfit.trainers.protocol import Shape, setting
+from snugfit.trainers.resident import row_capacity
 from snugfit.trainers.tree.scoring import MAX_LEAVES
 
 # Patience lasts until the rates add up to PATIENT_RATES, or less on many rows, whose curve is smooth and costly.
@@ -15,6 +16,10 @@ PATIENT_RATES = 4
 PATIENT_ROW_VISITS = 3e6
 PATIENCE_RANGE = (20, 300)
 SCHEDULE_FALL = 0.95  # of the rate, by the last round
+# A sample that follows the gradients learns as well as all rows once it has this many, and its trees are quicker.
+SAMPLE_ROWS_A_LEAF = 16_384
+LEAST_SAMPLE_ROWS = 1_000_000
+WORTH_SAMPLING = 1.5  # times as many rows as the sample, from which it repays the draws
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,25 @@ class GbdtSettings:
     loss: LossName = setting("squared", "The loss for regression.")
     patience: int | None = setting(None, "Rounds without a gain before it stops; by default from the rows.", 1)
     max_columns: int | None = setting(None, "Keep this many columns resident, chosen again and again by gain.", 1)
-    resident_rows: int | None = setting(None, "Keep this many rows resident, redrawn from all rows.", 100)
-    histograms: int | None = setting(None, "Histograms kept for subtraction; by default one a leaf.", 2)
+    resident_rows: int | None = setting(
+        None, "Keep this many rows resident, redrawn from all; by default 16,384 a leaf, and at least a million.", 100
+    )
+    histograms: int | None = setting(None, "Histograms kept for subtraction; by default one for two leaves.", 2)
     model_mib: float = setting(8.0, "Stop when the trees of one fit take this much.", 0.01)
 
     def width(self, shape: Shape) -> int:
         return min(shape.columns, self.max_columns or shape.columns)
+
+    def sample_rows(self, shape: Shape) -> int:
+        """Those that are resident at a time."""
+        enough = max(SAMPLE_ROWS_A_LEAF * self.leaves, LEAST_SAMPLE_ROWS)
+        if self.resident_rows is None and shape.rows > WORTH_SAMPLING * enough:
+            return enough
+        return row_capacity(shape, self.resident_rows)
+
+    def pool_size(self) -> int:
+        """Of more than half the leaves, the one with the least gain is never split."""
+        return min(self.leaves // 2 + 2, self.histograms or self.leaves)
 
     def leaf_outputs(self, shape: Shape) -> int:
         return shape.outputs if self.vector_leaves else 1

@@ -5,12 +5,13 @@ import numpy as np
 from snugfit.trainers.base.arrays import F32, I32, Array, F32x2, indices
 from snugfit.trainers.base.draws import row_draws, subseed
 from snugfit.trainers.base.threads import in_order
+from snugfit.trainers.gbdt.joint import summed
 from snugfit.trainers.gbdt.sampling import SIZE_FLOOR
 from snugfit.trainers.gbdt.screening import column_gains
 from snugfit.trainers.gbdt.workspace import Workspace
 from snugfit.trainers.losses import derivatives, loss_gradients
 from snugfit.trainers.protocol import TRAIN, LabelledPage, Labels, Rows, RowState
-from snugfit.trainers.resident import Selection, row_capacity, safe_count
+from snugfit.trainers.resident import Selection, safe_count
 from snugfit.trainers.tree.scoring import Trees, add_trees, compact
 
 # A sample serves until the rates add up to somewhere in this range: fewer waste the draw, and more overfit it.
@@ -27,14 +28,14 @@ class Stream:
         self.workspace = workspace
         self.scores = scores
         self.seed = seed
-        self.capacity = row_capacity(rows.shape, workspace.settings.resident_rows)
+        self.capacity = workspace.settings.sample_rows(workspace.shape)
         self.uses = np.zeros(rows.shape.columns)
         self.pages = [page for page in rows.pages if (page.labels().role == TRAIN).any()]
         self.draws = 0
 
     def rounds_a_draw(self, done: int) -> int:
         """A draw should cost less than its trees, yet come before the sample is overfitted."""
-        shape = self.rows.shape
+        shape = self.workspace.shape
         settings = self.workspace.settings
         ratio = shape.rows * shape.columns / (self.capacity * settings.width(shape))
         ratio /= settings.row_share * settings.trees_a_round(shape)
@@ -107,6 +108,7 @@ class Stream:
         if width < shape.columns:
             loss_gradients(self.workspace.loss, state.scores, state.target, state.weight, state.gradient, state.hessian)
             gains = column_gains(shape, train, state.gradient, seed, self.workspace.threads)
+            gains = summed(self.workspace.peers, gains)
             if new_trees is not None:
                 self.uses = USE_DECAY * self.uses + np.bincount(new_trees.splits[:, 0], minlength=shape.columns)
                 favourites = np.argsort(-self.uses, kind="stable")[: width // 2]

@@ -9,12 +9,13 @@ import numpy as np
 
 from snugfit.trainers.base.arrays import F32, F64, I32, Arrays, F32x2, expect, indices
 from snugfit.trainers.base.plan import Plan
+from snugfit.trainers.gbdt.joint import common_terms, holds_anywhere
 from snugfit.trainers.gbdt.settings import GbdtSettings
 from snugfit.trainers.gbdt.stream import Stream
 from snugfit.trainers.gbdt.workspace import Workspace, is_streamed, plan, rounds_a_call
 from snugfit.trainers.losses import link_offset, margins
 from snugfit.trainers.protocol import TRAIN, VALID, Allowance, Fit, Page, Rows, Shape, Traits
-from snugfit.trainers.resident import ladder, row_capacity, select
+from snugfit.trainers.resident import ladder, select
 from snugfit.trainers.shapley.nodes import boosted_nodes
 from snugfit.trainers.shapley.protocol import Explainer, Linked
 from snugfit.trainers.shapley.trees import TreeShapley
@@ -71,6 +72,7 @@ class Gbdt:
     settings = GbdtSettings
     traits = Traits(
         threaded=True,
+        joint=True,
         prunable=True,
         any_loss=True,
         monotone=True,
@@ -86,12 +88,16 @@ class Gbdt:
         return plan(shape, settings, threads)
 
     def shrink(self, shape: Shape, settings: GbdtSettings) -> Iterator[GbdtSettings]:
-        whole = {"histograms": settings.leaves, "max_columns": shape.columns, "resident_rows": shape.rows}
+        whole = {
+            "histograms": settings.pool_size(),
+            "max_columns": shape.columns,
+            "resident_rows": settings.sample_rows(shape),
+        }
         return ladder(settings, LADDER, whole, FIRST_RUNGS)
 
     def cost(self, shape: Shape, settings: GbdtSettings) -> float:
         """The factors are nanoseconds, from timings."""
-        rows = row_capacity(shape, settings.resident_rows)
+        rows = settings.sample_rows(shape)
         width = settings.width(shape) * settings.column_share
         depth = np.log2(settings.leaves)
         row_passes = rows * (settings.row_share * depth * (0.2 * width + 1.5) + 4)
@@ -100,16 +106,17 @@ class Gbdt:
         one_round = (row_passes + searches) * settings.trees_a_round(shape) + gradients
         if is_streamed(shape, settings):
             one_round += shape.rows * (2 * shape.outputs + (0.5 * shape.columns + 20) * settings.learning_rate)
-        rounds: float = settings.trees
-        if shape.valid_rows:  # rounds until early stopping grow with the rows, and with the classes that a tree serves
-            needed = 0.15 * shape.rows**0.5 * settings.leaf_outputs(shape) ** 0.5 / settings.learning_rate
-            rounds = min(rounds, needed + settings.rounds_without_gain(shape))
         loading = 2 * shape.rows * width
-        return float(1e-9 * (rounds * one_round + loading))
+        return float(1e-9 * (_likely_rounds(shape, settings) * one_round + loading))
+
+    def traffic(self, shape: Shape, settings: GbdtSettings) -> tuple[float, int]:
+        """Of a joint fit on the whole shape: about how many sums its peers make, and the bytes of one."""
+        sums = _likely_rounds(shape, settings) * settings.trees_a_round(shape) * (settings.leaves + 2)
+        return sums, int(16 * settings.width(shape) * shape.bins.mean())
 
     def hasten(self, shape: Shape, settings: GbdtSettings, factor: float) -> GbdtSettings:
         goal = self.cost(shape, settings) / factor
-        least_share = min(1.0, max(HASTY_ROWS / row_capacity(shape, settings.resident_rows), HASTY_ROW_SHARE))
+        least_share = min(1.0, max(HASTY_ROWS / settings.sample_rows(shape), HASTY_ROW_SHARE))
         while self.cost(shape, settings) > goal and settings.row_share > least_share:
             row_share = max(settings.row_share * THINNING_STEP, least_share)
             settings = replace(settings, row_share=row_share, sampling="gradient")
@@ -123,7 +130,7 @@ class Gbdt:
         return replace(settings, trees=rounds, learning_rate=rate)
 
     def fit(self, rows: Rows, settings: GbdtSettings, allowance: Allowance) -> Fit:
-        shape = rows.shape
+        shape, settings = common_terms(rows.shape, settings, allowance.peers)
         workspace = Workspace(shape, settings, allowance)
         state = workspace.state
         baseline = shape.objective.baseline(workspace.loss)
@@ -155,12 +162,21 @@ class Gbdt:
         return GbdtPredictor(used, trees, baseline, offset)
 
 
+def _likely_rounds(shape: Shape, settings: GbdtSettings) -> float:
+    """Rounds until early stopping grow with the rows, and with the classes that a tree serves."""
+    if not shape.valid_rows:
+        return settings.trees
+    needed = 0.15 * shape.rows**0.5 * settings.leaf_outputs(shape) ** 0.5 / settings.learning_rate
+    return float(min(settings.trees, needed + settings.rounds_without_gain(shape)))
+
+
 def _boost(workspace: Workspace, stream: Stream | None, allowance: Allowance) -> tuple[list[Trees], list[float], bool]:
     """Boost until the rounds, the patience, the room or the time run out."""
     shape = workspace.shape
     settings = workspace.settings
     room = plan(shape, settings, 1).model
     last_round = settings.trees if allowance.steps is None else min(settings.trees, allowance.steps)
+    validated = holds_anywhere(allowance.peers, shape.valid_rows > 0)
     parts: list[Trees] = []
     curve: list[float] = []
     done = 0
@@ -172,7 +188,7 @@ def _boost(workspace: Workspace, stream: Stream | None, allowance: Allowance) ->
     while not parts or (done < last_round and room >= settings.round_bytes(shape)):  # even 0 rounds give a part
         must_draw = done >= next_draw
         needed_seconds = call_seconds + draw_seconds if must_draw else call_seconds
-        if parts and allowance.seconds_left < needed_seconds:
+        if parts and holds_anywhere(allowance.peers, allowance.seconds_left < needed_seconds):
             return parts, curve, True
         if stream and must_draw:
             started = time.monotonic()
@@ -190,6 +206,6 @@ def _boost(workspace: Workspace, stream: Stream | None, allowance: Allowance) ->
         done += rounds
         room -= sum(array.nbytes for array in trees)
         call_seconds = time.monotonic() - started
-        if shape.valid_rows and done - best_round >= settings.rounds_without_gain(shape):
+        if validated and done - best_round >= settings.rounds_without_gain(shape):
             break
     return parts, curve, False

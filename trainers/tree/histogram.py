@@ -5,14 +5,14 @@ sums do not depend on their order. Histograms are stored as running sums over ea
 subtraction works on those too, and the split search needs no pass of its own to make them.
 """
 
-from snugfit.trainers.base.arrays import BINS, I32, I64, U8, U8x2, i32, i64
-from snugfit.trainers.base.jit import helper, inline, kernel
-from snugfit.trainers.base.jit.primitives import load_word, prefetch
+from snugfit.trainers.base.arrays import BINS, I32, I64, U8, i32, i64
+from snugfit.trainers.base.jit import helper, inline
+from snugfit.trainers.base.jit.primitives import load_word, move_running_sums, prefetch_far
+from snugfit.trainers.tree.tiles import QUAD, TILE, Matrix
 
-TILE = 16  # columns whose codes lie side by side, so that their histograms stay in the first cache
 STRIDE = BINS + 8  # keeps equal bins of different columns out of one cache set
-TRANSPOSED_ROWS = 1024  # at a time, so that their part of the tile stays in the first cache
-LOOKAHEAD = 32  # rows; row lists are this much longer than their content
+LOOKAHEAD = 64  # rows; row lists are this much longer than their content
+WHOLE_TILE = 2 ** (TILE // QUAD) - 1
 
 
 @inline
@@ -25,43 +25,64 @@ def hessian_of(pair: int) -> int:
     return i32(pair)
 
 
-@kernel
-def build_tile(codes: U8x2, first: int, rows: int, tile: U8) -> None:
-    """Copy up to TILE columns from `first` on into row-major order."""
-    for start in range(0, rows, TRANSPOSED_ROWS):
-        for column in range(min(TILE, len(codes) - first)):
-            source = codes[first + column]
-            for row in range(start, min(start + TRANSPOSED_ROWS, rows)):
-                tile[row * TILE + column] = source[row]
+@inline
+def _add_rows(tile: U8, rows: I32, pairs: I64, start: int, stop: int, quads: int, counts: I64) -> None:
+    for k in range(start, stop):
+        prefetch_far(tile, i64(rows[k + LOOKAHEAD]) * TILE)
+        base = i64(rows[k]) * TILE
+        pair = pairs[k]
+        low, high = i64(load_word(tile, base)), i64(load_word(tile, base + 8))
+        for quad in range(TILE // QUAD):
+            if quads >> quad & 1:
+                word = (low if quad < 2 else high) >> 32 * (quad & 1)
+                for byte in range(QUAD):
+                    counts[(QUAD * quad + byte) * STRIDE + (word >> 8 * byte & 255)] += pair
 
 
 @helper
 def accumulate(tile: U8, rows: I32, pairs: I64, start: int, stop: int, quads: int, counts: I64) -> None:
-    """Add rows to `counts`, for the groups of four columns that have their bit set in `quads`."""
-    for k in range(start, stop):
-        prefetch(tile, i64(rows[k + LOOKAHEAD]) * TILE)
-        base, pair = i64(rows[k]) * TILE, pairs[k]
-        for quad in range(TILE // 4):
-            if quads >> quad & 1:
-                word = i64(load_word(tile, base + 8 * (quad >> 1))) >> 32 * (quad & 1)
-                a, b, c, d = word & 255, word >> 8 & 255, word >> 16 & 255, word >> 24 & 255
-                counts[4 * quad * STRIDE + a] += pair
-                counts[(4 * quad + 1) * STRIDE + b] += pair
-                counts[(4 * quad + 2) * STRIDE + c] += pair
-                counts[(4 * quad + 3) * STRIDE + d] += pair
+    """Add rows to `counts`, for the quads that have their bit set in `quads`."""
+    if quads == WHOLE_TILE:  # a loop of its own, which has no branches
+        _add_rows(tile, rows, pairs, start, stop, WHOLE_TILE, counts)
+    else:
+        _add_rows(tile, rows, pairs, start, stop, quads, counts)
 
 
 @helper
-def drain(counts: I64, first: int, offsets: I32, active: U8, histogram: I64) -> None:
-    """Move a tile's counts into `histogram` as running sums, and leave them zero for the next use."""
-    for column in range(first, min(first + TILE, offsets.size - 1)):
-        at, offset, bins = (column - first) * STRIDE, offsets[column], offsets[column + 1] - offsets[column]
-        if active[column]:
-            running = 0
-            for b in range(bins):
-                running += counts[at + b]
-                histogram[offset + b] = running
-        for b in range(bins):
-            counts[at + b] = 0
-    for column in range(TILE):  # those that pad the last tile hold code 0
-        counts[column * STRIDE] = 0
+def _drain_shared(counts: I64, at: int, matrix: Matrix, first: int, last: int, sums: I64, histogram: I64) -> None:
+    """For the columns of one byte. Each turn reads off the highest digit, and then sums over it."""
+    values = 1
+    for column in range(first, last):
+        values *= matrix.bins[column] - matrix.lowest[column]
+    move_running_sums(counts, at, sums, 0, (values + 7) // 8)
+    for column in range(first, last):
+        digits = matrix.bins[column] - matrix.lowest[column]
+        values //= digits
+        histogram[matrix.offsets[column]] = 0
+        offset = matrix.offsets[column] + matrix.lowest[column]
+        for digit in range(digits):
+            histogram[offset + digit] = sums[(digit + 1) * values - 1]
+        earlier = 0  # what the running sums of the higher digits carry from the lower ones
+        for digit in range(digits - 1):
+            earlier += histogram[offset + digit]
+        for rest in range(values if column + 1 < last else 0):
+            total = -earlier
+            for place in range(rest, digits * values, values):
+                total += sums[place]
+            sums[rest] = total
+
+
+@helper
+def drain(counts: I64, matrix: Matrix, tile: int, quads: int, sums: I64, histogram: I64) -> None:
+    """Move a tile's counts into `histogram` as running sums, and leave them zero. `sums` is scratch."""
+    for byte in range(TILE):
+        if not quads >> (byte // QUAD) & 1:
+            continue
+        first = matrix.starts[tile * TILE + byte]
+        last = matrix.starts[tile * TILE + byte + 1]
+        if first == last:
+            counts[byte * STRIDE] = 0
+        elif first + 1 == last:
+            move_running_sums(counts, byte * STRIDE, histogram, matrix.offsets[first], (matrix.bins[first] + 7) // 8)
+        else:
+            _drain_shared(counts, byte * STRIDE, matrix, first, last, sums, histogram)

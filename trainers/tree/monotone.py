@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from snugfit.trainers.base.arrays import F32, I32, F32x2, I32x2, I64x2, f32
 from snugfit.trainers.base.jit import helper, inline
-from snugfit.trainers.tree.grower import LEAF, TOTAL
 from snugfit.trainers.tree.histogram import hessian_of
+from snugfit.trainers.tree.leaves import LEAF, TOTAL
 from snugfit.trainers.tree.splitting import COLUMN, CUT, IN_SET, MISSING_RIGHT, RULE, SET, SET_WORDS
 
 SWEEPS = 30  # of Hildreth's method, which is near the optimum long before

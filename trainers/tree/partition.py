@@ -1,22 +1,10 @@
-"""Divides a leaf's rows between its children."""
+"""Divides the rows of a deep tree's node between its children."""
 
-from snugfit.trainers.base.arrays import BINS, I64, U8, I32x2, I64x2, i64
+from snugfit.trainers.base.arrays import U8, I32x2, I64x2, i64
 from snugfit.trainers.base.jit import helper
 from snugfit.trainers.base.jit.primitives import prefetch
-from snugfit.trainers.tree.histogram import LOOKAHEAD
-from snugfit.trainers.tree.splitting import CUT, IN_SET, MISSING_RIGHT, RULE, SET
 
-
-@helper
-def fill_sides(split: I64, goes_right: U8) -> None:
-    if split[RULE] == IN_SET:
-        for code in range(BINS):
-            goes_right[code] = split[SET + (code >> 6)] >> (code & 63) & 1
-    else:
-        cut = split[CUT]
-        for code in range(BINS):
-            goes_right[code] = code > cut
-        goes_right[0] = split[RULE] == MISSING_RIGHT
+LOOKAHEAD = 32  # rows; row lists are this much longer than their content
 
 
 @helper

@@ -10,7 +10,7 @@ import numpy as np
 
 from snugfit.trainers.base.arrays import BINS, I32, LANES, U8, Array, Arrays, F32x2, I32x2, I64x2, U8x2, expect, indices
 from snugfit.trainers.base.jit import helper, kernel
-from snugfit.trainers.base.jit.primitives import equal_mask, move_rows, trailing_zeros
+from snugfit.trainers.base.jit.primitives import equal_mask, fill_masked, member_mask, move_rows
 from snugfit.trainers.tree.splitting import IN_SET, SET_WORDS
 
 MAX_LEAVES = 256  # a leaf's number is one byte
@@ -39,11 +39,7 @@ def find_leaves(trees: Trees, tree: int, codes: U8x2, start: int, stop: int, lea
         if rule == IN_SET:
             members = trees.sets[cut]
             for at in range(start, stop, LANES):
-                here = equal_mask(leaves, at, leaf)
-                while here:
-                    i = at + trailing_zeros(here)
-                    leaves[i] = leaf + (new_leaf - leaf) * (members[column[i] >> 6] >> (column[i] & 63) & 1)
-                    here &= here - 1
+                fill_masked(leaves, at, equal_mask(leaves, at, leaf) & member_mask(column, at, members, 0), new_leaf)
         else:  # subtracting 1 wraps the missing code 0 to the top
             for at in range(start, stop, LANES):
                 move_rows(leaves, column, at, leaf, rule, cut - rule, new_leaf)

@@ -12,6 +12,7 @@ from snugfit.trainers.tree.histogram import gradient_of, hessian_of
 GAIN, COLUMN, CUT, RULE, LEFT, SET = range(6)
 SET_WORDS = BINS // 64
 RECORD = 16  # words, so that threads' records share no cache line
+VECTOR = 16  # cuts that are tried at once
 MISSING_LEFT, MISSING_RIGHT, IN_SET = range(3)
 
 
@@ -59,10 +60,12 @@ def scan(
     With a `direction` of 1 only cuts count at which the value rises, and with -1 those at which it falls.
     """
     parent, improved = merit(total, limits.l1, limits.l2), False
+    whole_vectors = (high - low + VECTOR - 1) & -VECTOR  # a few cuts left over would take longer than all the rest
     for rule in range(2 if sums[offset] else 1):
         missing, top = sums[offset] * rule, i32(0)
-        for b in range(low, high):
-            merits[b] = _split_merit(sums[offset + b] - missing, total, limits)
+        for b in range(low, low + whole_vectors):
+            both = _split_merit(sums[offset + b] - missing, total, limits)
+            merits[b] = both if i32(b) < i32(high) else i32(0)
             top = max(top, merits[b])
         if direction:  # a pass of its own, which costs other columns nothing
             top = i32(0)
@@ -114,9 +117,12 @@ def order_categories(sums: I64, offset: int, bins: int, smoothing: float, keys: 
             bits = float_bits(f32(gradient_of(pair)) / (f32(hessian_of(pair)) + f32(smoothing)))
             keys[count] = (bits ^ (bits >> 31 & 0x7FFFFFFF)) & -BINS | b  # ordered, and unique
             count += 1
+    whole_vectors = (count + VECTOR - 1) & -VECTOR
+    for i in range(count, whole_vectors):
+        keys[i] = 0x7FFFFFFF
     for i in range(count):  # counting smaller keys vectorises, and beats sorting at this size
         rank, key = i32(1), keys[i]
-        for j in range(count):
+        for j in range(whole_vectors):
             rank = i32(rank + i32(keys[j] < key))
         b = key & (BINS - 1)
         ranks[b], ordered[rank] = rank, sums[offset + b] - (sums[offset + b - 1] if b else 0)

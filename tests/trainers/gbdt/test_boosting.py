@@ -62,6 +62,17 @@ def test_a_tree_equals_its_slow_twin(columns, l1, l2):
     np.testing.assert_allclose(fast[0], slow_tree(codes, target, 9, 10, l1, l2), atol=1e-3)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_narrow_columns_that_share_bytes_give_the_slow_twins_tree(threads):
+    rng = np.random.default_rng(0)
+    highest = [1, 2, 2, 2, 3, 3, 5, 7, 16, 16, 30, 2, 2, 4, 9, 2] * 2
+    codes = np.array([rng.integers(column % 3 > 0, top + 1, 6400) for column, top in enumerate(highest)])
+    target = np.sin(codes[1:12] * 2).sum(axis=0) + (codes[0] == 0) + rng.normal(0, 0.2, 6400)
+    settings = {"trees": 1, "leaves": 12, "learning_rate": 1, "min_leaf_rows": 10}
+    fast = predict(regression(codes, target), threads, **settings)
+    np.testing.assert_allclose(fast[0], slow_tree(codes, target, 12, 10, 0, 0), atol=1e-3)
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_loss_matches_lightgbm(task):
     """Within 8%: on these 5,000 rows, LightGBM's own loss moves that much when it is given other bins."""

@@ -1,0 +1,63 @@
+"""Which rows a leaf holds: a bit for each training row, so that a split divides 64 rows in a few instructions.
+
+Only the smaller child's rows are ever listed. Each function takes the words from `first` to `last`.
+"""
+
+from snugfit.trainers.base.arrays import I32, I64, LANES, U8, I64x2
+from snugfit.trainers.base.jit import helper
+from snugfit.trainers.base.jit.primitives import (
+    above_mask,
+    count_bits,
+    fill_masked,
+    list_bits,
+    member_mask,
+    prefetch_far,
+)
+from snugfit.trainers.tree.histogram import LOOKAHEAD
+from snugfit.trainers.tree.splitting import CUT, IN_SET, RULE, SET
+
+MARKED_WORDS = 256  # at a time, so that their rows' leaves stay in the first cache
+
+
+@helper
+def divide(codes: U8, split: I64, left: I64, right: I64, sampled: I64, first: int, last: int) -> int:
+    """Move the rows that a split sends right out of `left`. Returns how many of them are sampled."""
+    rule = split[RULE]
+    cut = split[CUT]
+    moved = 0
+    if rule == IN_SET:
+        for word in range(first, last):
+            going = left[word] & member_mask(codes, word * LANES, split, SET)
+            left[word] ^= going
+            right[word] = going
+            moved += count_bits(going & sampled[word])
+    else:
+        for word in range(first, last):
+            going = left[word] & above_mask(codes, word * LANES, rule, cut - rule)  # see find_leaves
+            left[word] ^= going
+            right[word] = going
+            moved += count_bits(going & sampled[word])
+    return moved
+
+
+@helper
+def list_rows(members: I64, sampled: I64, first: int, last: int, pairs: I64, rows: I32, their_pairs: I64) -> None:
+    """List a leaf's sampled rows in order, with their pairs, from the place of the first word's first row on."""
+    end = first * LANES
+    for word in range(first, last):
+        bits = members[word] & sampled[word]
+        list_bits(bits, word * LANES, rows, end)
+        end += count_bits(bits)
+    for k in range(first * LANES, end):
+        prefetch_far(pairs, rows[k + LOOKAHEAD])
+        their_pairs[k] = pairs[rows[k]]
+
+
+@helper
+def mark_leaves(members: I64x2, count: int, first: int, last: int, leaves: U8) -> None:
+    """Write each row's leaf."""
+    for start in range(first, last, MARKED_WORDS):
+        for leaf in range(count):
+            own = members[leaf]
+            for word in range(start, min(start + MARKED_WORDS, last)):
+                fill_masked(leaves, word * LANES, own[word], leaf)
