@@ -4,11 +4,12 @@ It fits eight models at once, each blind to its own share of the rows. A feature
 them lie side by side, so out-of-fold scores cost little more than one fit.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from snugfit.trainers.base.arrays import F32, I32, U8, F32x2, f32
+from snugfit.trainers.base.arrays import F32, I32, U8, Array, F32x2, f32, indices
 from snugfit.trainers.base.jit import helper, kernel
 from snugfit.trainers.base.jit.primitives import add_scaled8, prefetch
 from snugfit.trainers.losses import Loss, differentiate
@@ -22,6 +23,31 @@ class Sparse(NamedTuple):
     starts: I32  # row r owns entries starts[r] to starts[r + 1]
     features: I32
     values: F32
+
+    @staticmethod
+    def join(parts: Sequence["Sparse"]) -> "Sparse":
+        lengths = [part.starts[1:] - part.starts[:-1] for part in parts]
+        return Sparse(
+            starts=indices(np.cumsum(np.concatenate([[0], *lengths]))),
+            features=np.concatenate([part.features for part in parts]),
+            values=np.concatenate([part.values for part in parts]),
+        )
+
+    def take(self, picks: Array) -> "Sparse":
+        starts = indices(np.append(0, np.cumsum(self.starts[picks + 1] - self.starts[picks])))
+        taken = Sparse(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32))
+        _take(self, indices(picks), taken)
+        return taken
+
+
+@kernel
+def _take(rows: Sparse, picks: I32, taken: Sparse) -> None:
+    for row in range(picks.size):
+        source = rows.starts[picks[row]]
+        target = taken.starts[row]
+        for offset in range(taken.starts[row + 1] - target):
+            taken.features[target + offset] = rows.features[source + offset]
+            taken.values[target + offset] = rows.values[source + offset]
 
 
 @helper

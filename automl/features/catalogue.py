@@ -42,6 +42,7 @@ class Catalogue:
         self._bins: list[Bins] = []
         self._departures = np.zeros((run.splits.folds + 1, 2))
         self._pairs = indices([])
+        self._categories: list[int] = []
         run.levels().create()
 
     @property
@@ -64,9 +65,14 @@ class Catalogue:
     def _no_slots(self, recipe: Recipe) -> Array:
         return np.full((self.run.splits.folds + 1, len(recipe.bins.counts)), UNSEEN)
 
-    def add(self, recipe: Recipe, chosen: Array, coder: Coder, threads: int = 1) -> None:
-        """A recipe whose codes are the same in every split. `chosen` is [circles, columns]."""
+    def add(self, recipe: Recipe, chosen: Array, coder: Coder, threads: int = 1, categories: int = 0) -> None:
+        """A recipe whose codes are the same in every split.
+
+        `chosen` is [circles, columns]. That many of the last columns are `categories`, and the others numbers.
+        """
         slots = self._no_slots(recipe)
+        end = self._width + slots.shape[1]
+        self._categories += range(end - categories, end)
         written = self._write(coder, slots.shape[1], threads)
         for circle, own in zip(self.run.splits.circles, chosen, strict=True):
             slots[circle] = np.where(own, written, UNSEEN)
@@ -97,6 +103,7 @@ class Catalogue:
     def close(self) -> DerivedIndex:
         arrays: Arrays = {"departures": self._departures, "times": rising_features(self.run), "pairs": self._pairs}
         if self._bins:
+            arrays["categories"] = indices(self._categories)
             arrays["slots"] = np.hstack(self._slots).astype(np.int32)
             arrays["counts"] = np.concatenate([bins.counts for bins in self._bins])
             arrays["centres"] = np.concatenate([bins.centres for bins in self._bins])

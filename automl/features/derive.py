@@ -7,6 +7,7 @@ are scored on. A fit sees only the columns that its own circle chose.
 import itertools
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from snugfit.automl.features.catalogue import Catalogue
 from snugfit.automl.features.embedding import EmbeddingFitter, embedded_texts
 from snugfit.automl.features.levels import fit_levels, levels_plan
 from snugfit.automl.features.selection import Chooser, Cross, Term, arithmetic_recipe, choosing_plan
+from snugfit.automl.features.sparse import SparseFitter
 from snugfit.automl.features.statistics import StatisticsFitter, statistics_plan
 from snugfit.automl.features.text import FIT_BYTES, WEIGHT_BYTES, TextFitter
 from snugfit.automl.folds.rows import DerivedIndex, RunData
@@ -98,10 +100,7 @@ class _Deriver:
 
     def _text_jobs(self, budget: float) -> list[tuple[int, int]]:
         """Each is a text, and the kind of its tokens."""
-        encoder = self.run.dataset.schema.encoder
-        jobs = [(text, PAIRS) for text, column in encoder.texts.items() if encoder.names[column] == libsvm.PAIRS]
-        if jobs or "text" not in self.effort.kinds:
-            return jobs
+        jobs: list[tuple[int, int]] = []
         texts = self._promising_texts(budget)
         spare = SCORING_SPEED * budget
         for kind, most, cost in ((WORDS, MOST_TEXTS, 1), (CHARACTERS, MOST_CHARACTER_TEXTS, CHARACTER_COST)):
@@ -111,6 +110,15 @@ class _Deriver:
                     jobs.append((text, kind))
                     spare -= size
         return jobs[: max(2, self.effort.model_bytes // WEIGHT_BYTES)]
+
+    def add_sparse(self, text: int) -> None:
+        size = self.effort.seconds * TEXT_BYTES_A_SECOND * FITTED_BYTES[PAIRS]
+        threads = min(self.text_threads, MOST_TEXT_THREADS)
+        with self.run.work.scratch() as folder, Path(folder, "rows.bin").open("w+b") as file:
+            fitter = SparseFitter(self.run, text, size, threads, self.effort.room, file)
+            recipe = fitter.recipe
+            if fitter.chosen.any():
+                self.catalogue.add(recipe, fitter.chosen, fitter.training_codes, self.text_threads, recipe.field_count)
 
     def add_texts(self) -> None:
         budget = self.effort.seconds * TEXT_BYTES_A_SECOND
@@ -201,7 +209,11 @@ def derive(run: RunData, effort: Effort) -> DerivedIndex:
     if effort.text_model:
         for text in embedded_texts(run.dataset):
             EmbeddingFitter(run, effort.text_model, text).add(deriver.catalogue)
-    deriver.add_texts()
+    encoder = run.dataset.schema.encoder
+    if sparse := [text for text, column in encoder.texts.items() if encoder.names[column] == libsvm.PAIRS]:
+        deriver.add_sparse(sparse[0])
+    elif "text" in effort.kinds:
+        deriver.add_texts()
     if {"statistics", "arithmetic"} & set(effort.kinds) and len(run.visible):
         deriver.add_chosen()
     if "arithmetic" in effort.kinds:

@@ -34,6 +34,7 @@ class DerivedIndex:
     departures: F64x2 = field(default_factory=lambda: np.empty((0, 2)))
     times: I32 = field(default_factory=lambda: np.empty(0, np.int32))  # features that levels take the place of
     pairs: I32 = field(default_factory=lambda: np.empty(0, np.int32))  # columns that only some trials are given
+    categories: I32 = field(default_factory=lambda: np.empty(0, np.int32))  # columns whose codes have no order
 
     def without_pairs(self) -> "DerivedIndex":
         if not len(self.pairs):
@@ -109,6 +110,7 @@ class RunData:
         encoder = dataset.schema.encoder
         view = self.view(index, split, monotone)
         added = np.zeros(len(index.counts), np.uint8)
+        added[index.categories] = 1
         gaps = np.zeros(encoder.total + len(added), np.uint8)
         gaps[dataset.manifest.gaps] = 1
         objective = self.task.objective
