@@ -180,7 +180,9 @@ class AmountCard:
         weight = _weights(weight, len(truth))
         if not weight.all():  # such a row's label may be a placeholder
             counted = np.flatnonzero(weight)
-            truth, prediction, weight = truth[counted], prediction.take(counted), weight[counted]
+            truth = truth[counted]
+            prediction = prediction.take(counted)
+            weight = weight[counted]
         if not len(truth):
             return
         if math.isnan(self._centre):
@@ -261,7 +263,8 @@ class ClassCard:
 
     def _matthews(self) -> float:
         """0 where all rows get one answer, which goes with nothing."""
-        actual, predicted = self._actual / self._actual.sum(), self._predicted / self._actual.sum()
+        actual = self._actual / self._actual.sum()
+        predicted = self._predicted / self._actual.sum()
         covariance = self._right.sum() / self._actual.sum() - actual @ predicted
         if np.count_nonzero(predicted) == 1:
             return 0.0
@@ -269,7 +272,8 @@ class ClassCard:
 
     def _kappa(self) -> float:
         ranks = np.arange(self._classes)
-        actual, predicted = self._actual[1:], self._predicted[1:] / self._predicted.sum()
+        actual = self._actual[1:]
+        predicted = self._predicted[1:] / self._predicted.sum()
         by_chance = actual @ (ranks**2 - 2 * ranks * (predicted @ ranks) + predicted @ ranks**2)
         return float(1 - self._squared_distance / by_chance)
 
@@ -277,7 +281,9 @@ class ClassCard:
         return {}
 
     def metrics(self) -> dict[str, float]:
-        actual, predicted, right = self._actual, self._predicted, self._right
+        actual = self._actual
+        predicted = self._predicted
+        right = self._right
         with np.errstate(all="ignore"):
             f1 = 2 * right / (actual + predicted)
             seen = actual + predicted > 0

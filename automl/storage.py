@@ -94,7 +94,8 @@ def write_archive(
     with replacing(path, durable) as unfinished, zipfile.ZipFile(unfinished, "w") as archive:
         archive.writestr(zipfile.ZipInfo(HEADER), json.dumps(header))
         for group, arrays in groups:
-            for name, array in map(pack, arrays, arrays.values()) if packed else arrays.items():
+            entries = map(pack, arrays, arrays.values()) if packed else arrays.items()
+            for name, array in entries:
                 with archive.open(f"{group}/{name}.npy", "w", force_zip64=True) as file:
                     np.lib.format.write_array(file, np.asarray(array, order="C"), (1, 0), allow_pickle=False)
 

@@ -77,7 +77,8 @@ class Design(NamedTuple):
 def _look_up(codes: U8x2, start: int, offsets: I32, weights: F32x2, scores: F32x2) -> None:
     for k in range(len(scores)):
         for column in range(len(codes)):
-            table, last = weights[k, offsets[column] :], offsets[column + 1] - offsets[column] - 1
+            table = weights[k, offsets[column] :]
+            last = offsets[column + 1] - offsets[column] - 1
             for i in range(scores.shape[1]):
                 scores[k, i] += table[min(codes[column, start + i], last)]
 

@@ -188,7 +188,9 @@ def _softmax(scores: F32x2, target: F32, weight: F32, start: int, stop: int, gra
             gradient[k, i] *= top[i]
     for k in range(len(scores)):
         for i in range(start, stop):
-            chance, amount, own = gradient[k, i], weight[i], f32(1) if target[i] == f32(k) else f32(0)
+            chance = gradient[k, i]
+            amount = weight[i]
+            own = f32(1) if target[i] == f32(k) else f32(0)
             gradient[k, i] = amount * (chance - own)
             hessian[k, i] = amount * max(chance * (f32(1) - chance), f32(LEAST_HESSIAN))
     return loss
@@ -228,7 +230,9 @@ def _softmax_term(
     scores: F32x2, first: int, last: int, i: int, weight: float, gradient: F32x2, hessian: F32x2
 ) -> float:
     """Of one row, whose target waits in its first gradient."""
-    true, top, total = first + i32(gradient[first, i]), scores[first, i], f32(0)
+    true = first + i32(gradient[first, i])
+    top = scores[first, i]
+    total = f32(0)
     for k in range(first, last):
         top = max(top, scores[k, i])
     for k in range(first, last):
@@ -248,8 +252,13 @@ def _terms(
     output, total = 0, f32(0)
     for number in range(len(loss.terms)):
         term = loss.terms[number]
-        shape, scale, level, column = f32(term[SHAPE]), f32(term[SCALE]), f32(term[LEVEL]), int(term[TARGET_COLUMN])
-        score, first, second = scores[output], gradient[output], hessian[output]
+        shape = f32(term[SHAPE])
+        scale = f32(term[SCALE])
+        level = f32(term[LEVEL])
+        column = int(term[TARGET_COLUMN])
+        score = scores[output]
+        first = gradient[output]
+        second = hessian[output]
         last = output + int(term[OUTPUTS])
         for i in range(start, stop):  # until they are replaced, these hold the term's own targets and weights
             own = target[i * loss.width + column]
@@ -286,8 +295,12 @@ def differentiate(
         return _softmax(scores, target, weight, start, stop, gradient, hessian)
     if loss.kind == TERMS:
         return _terms(loss, scores, target, weight, start, stop, gradient, hessian)
-    score, first, second = scores[0], gradient[0], hessian[0]
-    shape, scale, total = f32(loss.shape), f32(loss.scale), f32(0)
+    score = scores[0]
+    first = gradient[0]
+    second = hessian[0]
+    shape = f32(loss.shape)
+    scale = f32(loss.scale)
+    total = f32(0)
     if loss.kind == LOGISTIC:
         for i in range(start, stop):
             value, slope, stiffness = _logistic(score[i], target[i])
@@ -299,7 +312,8 @@ def differentiate(
             total += value
     else:
         for i in range(start, stop):
-            label, mean = max(target[i] / scale + f32(1), f32(0)), exp(min(score[i], f32(MOST_LOG)))
+            label = max(target[i] / scale + f32(1), f32(0))
+            mean = exp(min(score[i], f32(MOST_LOG)))
             damping = weight[i] * exp((f32(1) - shape) * score[i])
             first[i] = damping * (mean - label)
             second[i] = damping * max(mean, f32(0.5) * (mean + label))  # Fisher's, raised where a step would overshoot

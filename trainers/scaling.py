@@ -50,7 +50,11 @@ def scale(values: F32x2, scaling: F32x2) -> None:
     """In place. A missing value becomes 0, the column's median."""
     for column in range(len(values)):
         row, rule = values[column], scaling[column]
-        centre, factor, low, high, softness = rule[CENTRE], rule[FACTOR], rule[LOW], rule[HIGH], rule[SOFTNESS]
+        centre = rule[CENTRE]
+        factor = rule[FACTOR]
+        low = rule[LOW]
+        high = rule[HIGH]
+        softness = rule[SOFTNESS]
         for i in range(row.size):
             x = (min(max(row[i], low), high) - centre) * factor if row[i] == row[i] else f32(0)
             row[i] = x / np.sqrt(f32(1) + softness * x * x)

@@ -208,7 +208,8 @@ def begin(
             if config.horizon and isinstance(reading, PanelReading):
                 reading.check_horizon(data.folder, files, config.horizon)
             if state.seconds is None and state.trials is None and config.validation != 0:
-                state.seconds = clock.seconds = round(clock.spent) + _default_seconds(folder_size(data.folder))
+                clock.seconds = round(clock.spent) + _default_seconds(folder_size(data.folder))
+                state.seconds = clock.seconds
                 state.patient = False
                 caller.listener(Started(cap, state.seconds, None, clock.spent))
             yield Command(config, caller, current, clock, reading, data, function)

@@ -43,7 +43,8 @@ def train(
         named += [several] if isinstance(several, str) else several or []
     with scratch_folder() as scratch:
         for key in TABLE_KEYS:
-            if options.get(key) is not None:
+            is_empty_list = isinstance(options.get(key), list) and not options[key]  # of files
+            if options.get(key) is not None and not is_empty_list:
                 options[key] = as_files(options[key], scratch / key, named)
         resolved = load_config(config, options)
         folder = RunFolder.new(resolved.out, resolved.data[0], resolved.overwrite)

@@ -56,9 +56,11 @@ class Joiner:
 
     def _stored_records(self, bucket: int, names: Names) -> Array:
         parts = [np.empty(0, self.layout.roles.record)]
-        for panel in self.stored.panels(bucket * self.stored.buckets // self.buckets) if self.stored else ():
+        if not self.stored:
+            return parts[0]
+        for panel in self.stored.panels(bucket * self.stored.buckets // self.buckets):
             records = panel.records(self.layout.roles, self.layout.step)
-            if self.stored and self.stored.buckets < self.buckets:
+            if self.stored.buckets < self.buckets:
                 records = _where(records, bucket_of(records["key"], self.buckets) == bucket)
             parts.append(records)
             for key, own in zip(panel.keys.tolist(), panel.names, strict=True):
@@ -127,8 +129,9 @@ class Joiner:
             records = self._with_future(records, self.future.records(bucket), left_out)
         until = self.newer.latest if self.newer else None
         joined.panels = list(arrange(records, names, layout.roles, layout.step, until))
-        for panel in joined.panels if self.newer else ():
-            joined.census.add(Census.of(panel, layout.step))
+        if self.newer:
+            for panel in joined.panels:
+                joined.census.add(Census.of(panel, layout.step))
         return self._counted(joined)
 
     def _counted(self, joined: Joined) -> Joined:

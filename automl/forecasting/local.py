@@ -132,7 +132,9 @@ def _fit_windows(
         for i in range(begin, end):
             lowest = values[i] if values[i] < lowest else lowest
             highest = values[i] if values[i] > highest else highest
-        facts[LOWEST], facts[HIGHEST], facts[IS_POSITIVE] = lowest, highest, lowest > 0
+        facts[LOWEST] = lowest
+        facts[HIGHEST] = highest
+        facts[IS_POSITIVE] = lowest > 0
         fill_gaps(values[begin:end], season, scratch.rows[_VALUES])
         fill_gaps(logs[begin:end] if lowest > 0 else values[begin:end], season, scratch.rows[_LOGS])
         _fit(scratch, end - begin, season, longer, fits, window)
@@ -153,7 +155,10 @@ def fit_windows(values: F64, logs: F64, begins: I64, ends: I64, seasons: list[in
 def _running_errors(values: F64, starts: I64, season: int, errors: F64) -> None:
     for series in range(starts.size - 1):
         first = starts[series]
-        seasonal, seasonal_count, plain, plain_count = 0.0, 0, 0.0, 0
+        seasonal = 0.0
+        seasonal_count = 0
+        plain = 0.0
+        plain_count = 0
         for i in range(first, starts[series + 1]):
             change = abs(values[i] - values[i - season]) if i - season >= first else np.nan
             if change == change:

@@ -62,8 +62,12 @@ def smooth(values: F64, state: F64x2, damped: F64, theta: F64) -> float:
     """Exponential smoothing with a damped trend or none, and the Theta method. Returns the latter's mean alpha."""
     count = values.size
     slope = slope_of(values)
-    alpha, beta, damping = state[ALPHA], state[BETA], state[DAMPING]
-    level, trend, squares = state[LEVEL], state[TREND], state[SQUARES]
+    alpha = state[ALPHA]
+    beta = state[BETA]
+    damping = state[DAMPING]
+    level = state[LEVEL]
+    trend = state[TREND]
+    squares = state[SQUARES]
     for k in range(state.shape[1]):
         alpha[k] = ALPHAS[k % len(ALPHAS)]
         beta[k] = alpha[k] * BETAS[k // len(ALPHAS)]
@@ -98,8 +102,13 @@ def smooth(values: F64, state: F64x2, damped: F64, theta: F64) -> float:
 def holt_winters(values: F64, season: int, state: F64x2, result: F64) -> None:
     """With Taylor's correction: an error fades, where the level would keep it. It needs two cycles."""
     count = values.size
-    alpha, beta, gamma, damping = state[ALPHA], state[BETA], state[GAMMA], state[DAMPING]
-    level, trend, squares = state[LEVEL], state[TREND], state[SQUARES]
+    alpha = state[ALPHA]
+    beta = state[BETA]
+    gamma = state[GAMMA]
+    damping = state[DAMPING]
+    level = state[LEVEL]
+    trend = state[TREND]
+    squares = state[SQUARES]
     products, last_error = state[PRODUCTS], state[LAST_ERROR]
     first = mean_of(values[:season])
     slope = (mean_of(values[season : 2 * season]) - first) / season
@@ -111,7 +120,9 @@ def holt_winters(values: F64, season: int, state: F64x2, result: F64) -> None:
         damping[k] = SEASONAL_DAMPING ** min(12 / season, 1.0) if has_trend else 0.0
         trend[k] = slope if has_trend else 0.0
         level[k] = first + 0.5 * slope * (season - 1)
-        squares[k], products[k], last_error[k] = 0.0, 0.0, 0.0
+        squares[k] = 0.0
+        products[k] = 0.0
+        last_error[k] = 0.0
     for phase in range(season):
         state[EFFECTS + phase, :] = values[phase] - first - slope * (phase - 0.5 * (season - 1))
     phase = 0

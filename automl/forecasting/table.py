@@ -111,8 +111,9 @@ class RowMaker:
             shared = panel, logarithms(panel), naive_errors(panel.values, panel.starts, self.layout.seasons)
             for origins in batches(self.sampling.for_training(panel, share), self.layout.horizon):
                 yield *shared, origins, False
-            for origins in batches(self.sampling.for_validation(panel), self.layout.horizon) if validation else ():
-                yield *shared, origins, True
+            if validation:
+                for origins in batches(self.sampling.for_validation(panel), self.layout.horizon):
+                    yield *shared, origins, True
 
     def rows(
         self, panels: Iterator[Panel], threads: int, share: float = 1.0, validation: bool = True

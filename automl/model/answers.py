@@ -12,7 +12,7 @@ from snugfit.automl.errors import InputError
 from snugfit.automl.metrics import Prediction
 from snugfit.automl.model.contributions import Contributions, Contributor
 from snugfit.automl.model.ensemble import Ensemble
-from snugfit.automl.model.model import Model
+from snugfit.automl.model.model import Model, in_row_order
 from snugfit.automl.model.reading import Batch
 from snugfit.automl.tasks.abilities import explained_unit, has_one_amount, with_threshold
 from snugfit.trainers.base.arrays import Array, Arrays, F32x2
@@ -155,7 +155,7 @@ class Answerer:
             if self._asked.explains:
                 contributor = self._contributors[0 if ensemble is self.model.ensemble else 1]
                 found.base[rows], found.by_column[:, rows] = contributor(own, margins)
-        prediction = Prediction.join(parts).take(np.argsort(np.concatenate([rows for _, rows in shares])))
+        prediction = in_row_order(parts, shares)
         return prediction, {} if self._asked.interval is None else {"lower": ends[0], "upper": ends[1]}, found
 
     def _reasons(self, batch: Batch, found: Contributions) -> Arrays:

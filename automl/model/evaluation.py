@@ -92,7 +92,7 @@ def evaluate(reader: Reader, tables: Iterable[Table], progress: Progress, groups
     if unknown_tag:
         notes.append(f"Tags that training never saw are not scored; one is {unknown_tag!r}.")
     if weighted:
-        notes.append(f"Rows are weighted by {model.about['weight']!r}.")
+        notes.append(weighted_note(model))
     result: dict[str, Any] = {
         "rows": card.rows,
         "without_label": reader.tally.rows - card.rows,
@@ -108,3 +108,7 @@ def evaluate(reader: Reader, tables: Iterable[Table], progress: Progress, groups
     if groups:
         result |= {"by": groups.column, "groups": groups.result()}
     return result
+
+
+def weighted_note(model: Model) -> str:
+    return f"Rows are weighted by {model.about['weight']!r}."

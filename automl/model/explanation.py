@@ -9,7 +9,7 @@ from snugfit.automl.data.columns.encoder import Encoded
 from snugfit.automl.data.sources.source import Progress
 from snugfit.automl.errors import InputError
 from snugfit.automl.model.answers import explain_row
-from snugfit.automl.model.evaluation import LabelColumns
+from snugfit.automl.model.evaluation import LabelColumns, weighted_note
 from snugfit.automl.model.importance import Shuffler
 from snugfit.automl.model.reading import Batch, Reader, Table
 from snugfit.trainers.base.arrays import F64, Array
@@ -82,6 +82,6 @@ def explain(
     shuffler = labelled_sample(reader, tables, rows, progress)
     notes = reader.check()
     if shuffler.weight is not None and (shuffler.weight != 1).any():
-        notes.append(f"Rows are weighted by {model.about['weight']!r}.")
+        notes.append(weighted_note(model))
     importances = shuffler.importances(COLUMNS, REPEATS, threads(shuffler))
     return {"rows": shuffler.rows.rows, "metric": model.target.metric, "importances": importances, "notes": notes}

@@ -60,7 +60,9 @@ class GroupScores:
     def add(self, names: Strings, scored: Scored) -> None:
         keys = names.keys(EXACT)
         order = np.argsort(keys, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else ():
+        if not len(order):
+            return
+        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             name = names.text(int(rows[0]))
             own = scored.take(rows)
             self._rows[name] += len(rows)

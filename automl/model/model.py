@@ -82,7 +82,7 @@ class Model:
         if len(shares) == 1:
             return shares[0][0].predict(EncodedPage(self.encoder, encoded))
         parts = [ensemble.predict(EncodedPage(self.encoder, encoded.take(rows))) for ensemble, rows in shares]
-        return Prediction.join(parts).take(np.argsort(np.concatenate([rows for _, rows in shares])))
+        return in_row_order(parts, shares)
 
     def column_uses(self) -> Array:
         """A rough measure for each of the encoder's columns, which costs no prediction."""
@@ -99,6 +99,11 @@ class Model:
         """A quicker stand-in, of the members that weigh most."""
         known = replace(self.known, ensemble=self.known.ensemble.heaviest(count)) if self.known else None
         return replace(self, ensemble=self.ensemble.heaviest(count), known=known)
+
+
+def in_row_order(parts: list[Prediction], shares: list[tuple[Ensemble, Array]]) -> Prediction:
+    """One prediction, from those for each of `Model.shares_of`."""
+    return Prediction.join(parts).take(np.argsort(np.concatenate([rows for _, rows in shares])))
 
 
 def save_model(

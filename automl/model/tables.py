@@ -114,10 +114,13 @@ def _pairs(matrix: Any) -> Any:
         matrix = matrix.copy()
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-        starts, columns, values = matrix.indptr, matrix.indices, matrix.data
+        starts = matrix.indptr
+        columns = matrix.indices
+        values = matrix.data
     else:
         rows, columns = np.nonzero(matrix)
-        starts, values = rows.searchsorted(np.arange(len(matrix) + 1)), matrix[rows, columns]
+        starts = rows.searchsorted(np.arange(len(matrix) + 1))
+        values = matrix[rows, columns]
     text = pa.large_string()
     halves = pa.array(columns + 1).cast(text), pa.array(values.astype(np.float32)).cast(text)
     pairs = compute.binary_join_element_wise(*halves, pa.scalar(":", text))

@@ -20,7 +20,10 @@ from snugfit.automl.storage import read_group
 from snugfit.automl.tasks.forecast import RMSE
 from snugfit.trainers.base.arrays import F64, Array, Arrays
 
-HISTORY, BACKTEST, FORECAST, ACTUAL = "history", "backtest", "forecast", "what came true"
+HISTORY = "history"
+BACKTEST = "backtest"
+FORECAST = "forecast"
+ACTUAL = "what came true"
 # By a series' rank among those that were validated, from the largest error.
 RANKS = {"The worst in validation": 0, "The second worst": 1, "The third worst": 2}
 SHARES = {"Worse than most": 0.25, "A typical one": 0.5, "Better than most": 0.75}

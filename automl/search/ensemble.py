@@ -96,10 +96,11 @@ def select_greedily(hessian: F64x2, slope: F64, prices: Prices, loss: float = 0,
     """
     fitting = prices.can_join(np.zeros(len(slope), bool))
     offers = [fitting]
-    for share in () if prices.allows(fitting) else LARGEST_SHARES:
-        modest = np.asarray((prices.own <= share * (prices.room - prices.shared)).all(axis=1))
-        if 0 < modest.sum() < offers[-1].sum():
-            offers.append(modest)
+    if not prices.allows(fitting):
+        for share in LARGEST_SHARES:
+            modest = np.asarray((prices.own <= share * (prices.room - prices.shared)).all(axis=1))
+            if 0 < modest.sum() < offers[-1].sum():
+                offers.append(modest)
     tries = (_greedy(hessian, slope, prices, loss * prices.tolls, offered, scaled) for offered in offers)
     return min(tries, key=lambda found: found[0])[1]
 

@@ -1,6 +1,5 @@
 """Carries out a search's actions, one after another, and writes their results in the ledger."""
 
-import contextlib
 import functools
 import math
 import time
@@ -12,19 +11,17 @@ from typing import TYPE_CHECKING
 from snugfit.automl.errors import BudgetError, SnugfitError
 from snugfit.automl.events import Best, Listener, Note, Stage, Trial
 from snugfit.automl.features.derive import Effort, derived_shapes
-from snugfit.automl.folds.rows import RunData
 from snugfit.automl.metrics import METRICS
 from snugfit.automl.runtime.executor import Executor, LocalExecutor, run_one, shed_leftovers
 from snugfit.automl.runtime.job import OutOfMemory, WorkerLost
 from snugfit.automl.search import abreast, actions
-from snugfit.automl.search.blend import Blend
-from snugfit.automl.search.costs import UNLIMITED, Cost, Footprint, limits_of
-from snugfit.automl.search.ensemble import blend, score_of
-from snugfit.automl.search.footprints import measure, measure_alone, measure_known
+from snugfit.automl.search.blending import Blending
+from snugfit.automl.search.costs import Cost, limits_of
+from snugfit.automl.search.footprints import measure_known
 from snugfit.automl.search.ledger import Ledger, Lineup
 from snugfit.automl.search.lightening import lightened, within_means
 from snugfit.automl.search.limits import allowed_by, first_room, publish_within, smaller_room, unmet
-from snugfit.automl.search.own_metric import OwnMetric, offered_margins, offers
+from snugfit.automl.search.own_metric import OwnMetric
 from snugfit.automl.search.planner import Planned, Planner
 from snugfit.automl.search.proposals import Proposal
 from snugfit.automl.search.publishing import about_model, publish
@@ -43,7 +40,6 @@ FEATURE_WORK_SHARE = 1 / 12  # of the run's core seconds, by estimate
 FEATURE_TIME_SHARE = 1 / 3  # of the time for trials, after which no new feature is begun
 FEATURE_PATIENCE = 0.7  # of the time that is left, after which the job is killed
 FEATURE_SIZE_SHARE = 0.5  # of the model
-OWN_METRIC_SHARE = 0.05  # of the budget, for the user's function at each blend
 
 
 @dataclass
@@ -70,6 +66,15 @@ class Search:
         self._runner = Runner(self.run, self.executor)
         config = self.planner.proposer.config
         self._background_bytes = background_bytes(config.max_model_size)
+        self._blending = Blending(
+            run=self.run,
+            ledger=self.ledger,
+            executor=self.executor,
+            clock=self.clock,
+            timed=self.budget.timed,
+            own_metric=self.own_metric,
+            background_bytes=self._background_bytes,
+        )
         self.ledger.limits = self.limits or limits_of(config.max_model_size, config.max_latency)
         self.ledger.room = first_room(self.ledger.limits, self.rooms.model)
         self.ledger.pins = config.settings
@@ -141,7 +146,7 @@ class Search:
     def _offer(self) -> Offer:
         ledger = self.ledger
         assert ledger.blend and self.setup.subject
-        trial = lightest_trial(self._eligible(), ledger)
+        trial = lightest_trial(self._blending.eligible(), ledger)
         footprint = ledger.footprint(trial)
         timed = ledger.limits.seconds < math.inf
         job = measure_known, self.run, trial, footprint, self.setup.subject, self._background_bytes, timed
@@ -234,7 +239,7 @@ class Search:
                 self.run.work.forget_trial(trial.number)
             self._record(trial)
             if trial.origin == "refit":
-                self._measure_members()
+                self._blending.measure_members()
 
     def _record(self, trial: Trial) -> None:
         self.ledger.out_of_ideas = False  # the trial may have changed what is worth trying
@@ -288,78 +293,15 @@ class Search:
         self._divide(abreast.best_division(self.planner, self.ledger, self.schedule, self.executor.budget, self.rooms))
         self.listener(Stage("Searching"))
 
-    def _measure(self, trial: Trial, original: Trial | None = None) -> None:
-        """One that cannot be measured keeps all its copies, and cannot be shown to meet a limit."""
-        ledger = self.ledger
-        if trial.number in ledger.footprints:
-            return
-        footprint = ledger.footprint(trial)
-        job: Callable[[RunData, Trial], Footprint] = functools.partial(measure, original=original)
-        if ledger.is_limited and original is None:
-            footprint = replace(footprint, shared=UNLIMITED._replace(memory=0))
-            timed = ledger.limits.seconds < math.inf
-            job = functools.partial(measure_alone, background_bytes=self._background_bytes, timed=timed)
-        with contextlib.suppress(OutOfMemory, WorkerLost):
-            footprint = self.executor.submit(job, self.run, trial).result().result
-        ledger.footprints[trial.number] = footprint
-
-    def _measure_members(self) -> None:
-        for member in self.ledger.members(self.ledger.weights):
-            self._measure(member)
-            if refit := self.ledger.stand_in(member, "refit"):
-                self._measure(refit, original=member)
-
-    def _eligible(self) -> list[Trial]:
-        """Under limits, the candidates that there was time to measure."""
-        ledger = self.ledger
-        if not ledger.is_limited:
-            return ledger.candidates()
-        while unmeasured := [trial for trial in ledger.candidates() if trial.number not in ledger.footprints]:
-            if ledger.blend and self.clock.left < ledger.saving_seconds:
-                break
-            self._measure(unmeasured[0])
-        return [trial for trial in ledger.candidates() if trial.number in ledger.footprints]
-
-    def _blend(self, final: bool) -> Blend | None:
-        """None if no trial meets the limits."""
-        ledger = self.ledger
-        candidates = self._eligible()
-        fitting = [trial for trial in candidates if not ledger.is_too_costly(trial)]
-        if not fitting:
-            return None
-        if not self.run.splits.folds:
-            return Blend({fitting[0].number: 1.0})
-        # With no limits only members are measured, and who has been one depends on timing.
-        footprint_of = ledger.footprint if ledger.is_limited else Footprint.guess
-        footprints = {trial.number: footprint_of(trial) for trial in candidates}
-        start = {} if final and not self.budget.timed else ledger.weights
-        found = run_one(self.executor, "The ensemble", blend, self.run, footprints, start, ledger.room)
-        return self._chosen_by(self.own_metric, found, fitting, footprints) if self.own_metric else found
-
     def _reblend(self, final: bool) -> None:
         started = time.monotonic()
-        self.ledger.note_blend(self._blend(final), final)
-        self._measure_members()
+        self.ledger.note_blend(self._blending.best_blend(final), final)
+        self._blending.measure_members()
         for number in self.ledger.needless():
             self.ledger.whole.remove(number)
             self.run.work.forget_trial(number)
         self._blending_seconds = time.monotonic() - started
         self.ledger.upkeep_seconds += self._blending_seconds
-
-    def _chosen_by(
-        self, metric: OwnMetric, found: Blend, candidates: list[Trial], footprints: dict[int, Footprint]
-    ) -> Blend:
-        """It keeps the loss of the blend that was found, which says how good the trials are."""
-        unlike = {(trial.trainer, trial.settings.get("loss")): trial for trial in reversed(candidates)}.values()
-        rivals = [*sorted(unlike, key=lambda trial: trial.loss), *candidates]
-        blends = offers(found.weights, {trial.number: footprints[trial.number] for trial in rivals}, self.ledger.room)
-        margins = run_one(self.executor, "The ensemble", offered_margins, self.run, blends, metric.sample.rows)
-        choice = metric.choose(blends, margins, OWN_METRIC_SHARE * self.clock.seconds)
-        if choice.weights != found.weights:
-            score = run_one(self.executor, "The ensemble", score_of, self.run, choice.weights_by_group)
-            found = replace(found, weights=choice.weights, score=score)
-        outcome = {"name": metric.name, "score": choice.score, "higher_is_better": metric.higher_is_better}
-        return replace(found, tuning=found.tuning | choice.tuning, own_metric=outcome)
 
     def _save(self, lineup: Lineup) -> None:
         started = time.monotonic()

@@ -135,7 +135,8 @@ class Service:
 
     def _csv_reply(self, question: Question) -> Reply:
         asked = _asked(question.options)
-        answerer, reader = self._answerer(asked), Reader(self.model, threads=1)
+        answerer = self._answerer(asked)
+        reader = Reader(self.model, threads=1)
         table = self._csv.table(question.body, question.charset, question.has_header, self.limits)
         formatter, parts = self._plain_formatter, [self._plain_header]
         if answerer.names:
@@ -146,7 +147,8 @@ class Service:
         return Reply(b"".join(parts), _check_rows(reader))
 
     def _json_reply(self, rows: JsonRows, asked: Asked) -> Reply:
-        answerer, reader = self._answerer(asked), Reader(self.model, threads=1)
+        answerer = self._answerer(asked)
+        reader = Reader(self.model, threads=1)
         records = []
         if rows.records:
             for _, answer in self._answers(json_table(rows.records, self.model), asked, answerer, reader):

@@ -26,7 +26,9 @@ TRIED_SHARES = np.linspace(0.07, 0.98, 26) ** 2  # of the positive rows, that th
 STRETCHES = np.geomspace(1, 5, 25)  # that are tried; the best is about 1 over kappa
 STRETCH_ROWS = 20_000  # enough to find it
 # What sets a binary task's threshold.
-BY_METRIC, BY_USER, BY_FUNCTION = "metric", "user", "function"
+BY_METRIC = "metric"
+BY_USER = "user"
+BY_FUNCTION = "function"
 
 
 def two_chances(margins: Array) -> Array:

@@ -18,7 +18,11 @@ from snugfit.automl.tasks.task import Column, Labelled, Task
 from snugfit.trainers.base.arrays import F64, Array, F32x2
 
 NAME = "forecasting"
-RMSE, MAE, MASE, WAPE, PINBALL = "rmse", "mae", "mase", "wape", "pinball"
+RMSE = "rmse"
+MAE = "mae"
+MASE = "mase"
+WAPE = "wape"
+PINBALL = "pinball"
 LEAST_SPREAD = 0.05
 # Validation covers one period, which may be calm or wild. So quantiles move this far toward the width of all periods.
 USUAL_POWER = 0.7

@@ -131,9 +131,12 @@ def _per_unit(low: float, high: float) -> float:
 @kernel
 def _warp(warps: Warps, inputs: F32x2, heights: F32x2) -> None:
     for number in range(len(heights)):
-        values, height, median = inputs[number], heights[number], warps.medians[number]
+        values = inputs[number]
+        height = heights[number]
+        median = warps.medians[number]
         for segment in range(warps.rises.shape[1]):
-            low, high = warps.knots[number, segment], warps.knots[number, segment + 1]
+            low = warps.knots[number, segment]
+            high = warps.knots[number, segment + 1]
             rise, per_unit = warps.rises[number, segment], _per_unit(low, high)
             for i in range(values.size):
                 height[i] += rise * _climbed(values[i], median, low, high, per_unit)
@@ -148,9 +151,12 @@ def warp(warps: Warps, inputs: F32x2) -> F32x2:
 @kernel
 def rise_slopes(warps: Warps, inputs: F32x2, by_height: F32x2, by_rise: F32x2) -> None:
     for number in range(len(by_height)):
-        values, slopes, median = inputs[number], by_height[number], warps.medians[number]
+        values = inputs[number]
+        slopes = by_height[number]
+        median = warps.medians[number]
         for segment in range(warps.rises.shape[1]):
-            low, high = warps.knots[number, segment], warps.knots[number, segment + 1]
+            low = warps.knots[number, segment]
+            high = warps.knots[number, segment + 1]
             total, per_unit = f32(0), _per_unit(low, high)
             for i in range(values.size):
                 total += slopes[i] * _climbed(values[i], median, low, high, per_unit)

@@ -27,7 +27,9 @@ def _squared_distances(caps: F32, points: F32x2, row: int, others: F32x2, square
     for k in range(others.shape[1]):
         squares[k] = 0
     for axis in range(len(points)):
-        here, there, cap = points[axis, row], others[axis], caps[axis]
+        here = points[axis, row]
+        there = others[axis]
+        cap = caps[axis]
         for k in range(there.size):
             step = here - there[k]
             squares[k] += min(step * step, cap)
@@ -90,7 +92,8 @@ def _fine_likeness(squared: float, linear: float, square: float) -> float:
 
 @kernel
 def _weigh(covariance: Covariance, points: F32x2, others: F32x2, weights: F32x2, sums: F32x2, alike: F32) -> None:
-    linear, square = np.float64(f32(covariance.linear)), np.float64(f32(covariance.square))
+    linear = np.float64(f32(covariance.linear))
+    square = np.float64(f32(covariance.square))
     for row in range(points.shape[1]):
         _squared_distances(covariance.caps, points, row, others, alike)
         for k in range(alike.size):
@@ -123,7 +126,9 @@ def _pull_back(covariance: Covariance, points: F32x2, pull: F64x2, slopes: Slope
     free = len(slopes.points)
     for row in range(points.shape[1]):
         _squared_distances(covariance.caps, points, row, points, by_square)
-        pulls, by_a, by_b = pull[row], f32(0), f32(0)
+        pulls = pull[row]
+        by_a = f32(0)
+        by_b = f32(0)
         for k in range(by_square.size):
             distance = min(np.sqrt(by_square[k]), f32(FARTHEST))
             fall = f32(pulls[k]) * exp(-distance)
@@ -134,7 +139,9 @@ def _pull_back(covariance: Covariance, points: F32x2, pull: F64x2, slopes: Slope
         slopes.polynomial[0] += by_a
         slopes.polynomial[1] += by_b
         for axis in range(len(points)):
-            here, there, total = points[axis, row], points[axis], f32(0)
+            here = points[axis, row]
+            there = points[axis]
+            total = f32(0)
             if axis < free:
                 for k in range(there.size):
                     total += by_square[k] * (here - there[k])

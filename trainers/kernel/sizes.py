@@ -75,7 +75,10 @@ class Sizes:
         return min(self.settings.block_rows, self.resident)
 
     def plan(self) -> Plan:
-        shape, rows, layout, plan = self.shape, self.resident, self.layout, Plan()
+        shape = self.shape
+        rows = self.resident
+        layout = self.layout
+        plan = Plan()
         # A window of rows may fall short of its capacity, and then have half as many cells that are twice as large.
         members = layout.members if self.exact else min(rows, int(OVERLAP * self.settings.cell_rows))
         plan.add(np.float64, room=max(members**2, self._block**2, self.rank * (self.rank + CHUNK_ROWS)))
@@ -111,7 +114,9 @@ class Sizes:
         return 1e-9 * (0.027 * members**3 + (self._pair + 4) * members**2 + self.resident * (15 + 1.2 * self.inputs))
 
     def seconds(self) -> float:
-        shape, layout, block = self.shape, self.layout, self._block
+        shape = self.shape
+        layout = self.layout
+        block = self._block
         step = 8e5 + 0.06 * block**3 + 8 * self._pair * block**2 + self.resident * (6 + 0.3 * self.inputs)
         total = self.settings.steps * step + 3 * shape.rows * shape.columns
         total += 2 * shape.valid_rows * self._pair * (layout.members + self.rank)

@@ -20,7 +20,8 @@ class Inputs(NamedTuple):
 @inline
 def _place(inputs: Inputs, row: int, column: int) -> tuple[int, float]:
     """A table's entry 0 is for missing values. Other codes fall on an entry (categories) or between two."""
-    code, last = inputs.codes[row, column], inputs.offsets[column + 1] - inputs.offsets[column] - 2
+    code = inputs.codes[row, column]
+    last = inputs.offsets[column + 1] - inputs.offsets[column] - 2
     position = min(f32(1) + f32(code - 1) * inputs.steps[column], f32(last)) if code else f32(0)
     return EMBEDDING * (inputs.offsets[column] + i32(position)), position - f32(i32(position))
 
@@ -73,4 +74,5 @@ def activate(units: F32, rows: int, bias: F32, dropout: float, seed: int, deriva
         x = units[at]
         gate = f32(1) / (f32(1) + exp(-max(x, f32(-20))))
         kept = boost * gate if uniform(seed, at) >= drop else f32(0)
-        units[at], derivative[at] = x * kept, kept * (f32(1) + x * (f32(1) - gate))
+        units[at] = x * kept
+        derivative[at] = kept * (f32(1) + x * (f32(1) - gate))

@@ -122,7 +122,9 @@ def _teach_layer(
     scratch: F32x2,
 ) -> None:
     layer = network.layers[depth]
-    width_in, width, start = layer[INPUTS], layer[OUTPUTS], layer[START]
+    width_in = layer[INPUTS]
+    width = layer[OUTPUTS]
+    start = layer[START]
     below = work.units[depth - 1] if depth else work.entering
     above = space.flowing[depth]
     slopes = scratch[SLOPES][: width_in * width]

@@ -65,7 +65,9 @@ def forward(
     _enter(network, inputs, picks, first, work)
     below = work.entering[first * layers[0, INPUTS] :]
     for depth in range(last + 1):
-        width_in, width, start = layers[depth, INPUTS], layers[depth, OUTPUTS], layers[depth, START]
+        width_in = layers[depth, INPUTS]
+        width = layers[depth, OUTPUTS]
+        start = layers[depth, START]
         matrix = network.weights[start:]
         bias = matrix[width_in * width : (width_in + 1) * width]
         units = work.units[depth][first * width :]

@@ -46,7 +46,9 @@ def _unfold(trees: Trees, roots: I32, leaf_nodes: I32, nodes: I32x2) -> None:
         leaf_nodes[0] = roots[tree]
         for split in range(trees.starts[tree + 1] - first):
             packed = trees.splits[first + split, 1]
-            leaf, rule, cut = min(packed & 255, split), packed >> RULE_SHIFT & RULE_MASK, packed >> CUT_SHIFT
+            leaf = min(packed & 255, split)
+            rule = packed >> RULE_SHIFT & RULE_MASK
+            cut = packed >> CUT_SHIFT
             node, left = nodes[leaf_nodes[leaf]], roots[tree] + 2 * split + 1
             node[0], node[1] = trees.splits[first + split, 0], left
             if rule == IN_SET:
@@ -58,7 +60,9 @@ def _unfold(trees: Trees, roots: I32, leaf_nodes: I32, nodes: I32x2) -> None:
             leaf_nodes[leaf], leaf_nodes[split + 1] = left, left + 1
         for leaf in range(trees.starts[tree + 1] - first + 1):
             node = nodes[leaf_nodes[leaf]]
-            node[0], node[1], node[2] = NO_COLUMN, (first + tree + leaf) * width, width
+            node[0] = NO_COLUMN
+            node[1] = (first + tree + leaf) * width
+            node[2] = width
 
 
 def boosted_nodes(trees: Trees, outputs: int) -> Nodes:
@@ -93,7 +97,8 @@ def _count_rows(trees: Nodes, codes: U8x2, rows: int, counts: F32) -> None:
         for row in range(rows):
             node = i64(root)
             while trees.nodes[node, 0] != NO_COLUMN:
-                test, code = i64(trees.nodes[node, 2]), i64(codes[trees.nodes[node, 0], row])
+                test = i64(trees.nodes[node, 2])
+                code = i64(codes[trees.nodes[node, 0], row])
                 node = trees.nodes[node, 1] + (in_set(trees.sets, test, code) if test < 0 else in_range(test, code))
                 counts[node] += 1
 
@@ -117,7 +122,10 @@ def _survey(trees: Nodes, players: I32, parents: I32, seen_at: I32, found: Surve
     for leaf in range(len(trees.nodes)):
         if trees.nodes[leaf, 0] != NO_COLUMN:
             continue
-        node, cover, depth, distinct = leaf, 1.0, 0, 0
+        node = leaf
+        cover = 1.0
+        depth = 0
+        distinct = 0
         while parents[node] >= 0:
             cover *= found.shares[node]
             node = parents[node]

@@ -94,7 +94,8 @@ def _descend(path: Path, level: int, share: float, points: F64, rows: int) -> No
     for q in range(points.size):
         branch = _branch(path.z[earlier], path.z[level], points[q], 0.0)
         above = path.products[(level - 1) * points.size + q]
-        products, sums = path.products[level * points.size + q], path.sums[level * points.size + q]
+        products = path.products[level * points.size + q]
+        sums = path.sums[level * points.size + q]
         for i in range(rows):
             products[i] = above[i] * (share + before[i] * (branch.ratio - share) + o[i] * branch.passing_ratio)
         for i in range(rows):
@@ -107,7 +108,8 @@ def _ascend(path: Path, level: int, points: F64, weights: F64, found: F32) -> No
     before, o = path.o[earlier], path.o[level]
     for q in range(points.size):
         branch = _branch(path.z[earlier], path.z[level], points[q], weights[q])
-        sums, above = path.sums[level * points.size + q], path.sums[(level - 1) * points.size + q]
+        sums = path.sums[level * points.size + q]
+        above = path.sums[(level - 1) * points.size + q]
         for i in range(found.size):
             found[i] += sums[i] * (before[i] * branch.credit + o[i] * branch.passing_credit)
             above[i] += sums[i]
@@ -120,7 +122,8 @@ def _visit_leaf(path: Path, level: int, share: float, value: float, points: F64,
     before, o = path.o[earlier], path.o[level]
     for q in range(points.size):
         branch = _branch(path.z[earlier], path.z[level], points[q], weights[q])
-        products, sums = path.products[(level - 1) * points.size + q], path.sums[(level - 1) * points.size + q]
+        products = path.products[(level - 1) * points.size + q]
+        sums = path.sums[(level - 1) * points.size + q]
         for i in range(found.size):
             term = value * products[i] * (share + before[i] * (branch.ratio - share) + o[i] * branch.passing_ratio)
             found[i] += term * (before[i] * branch.credit + o[i] * branch.passing_credit)
@@ -145,7 +148,8 @@ def _add_shares(
             count = tree_points[tree]
             if not count or (trees.tree_outputs[tree] != EVERY_OUTPUT and trees.tree_outputs[tree] != output):
                 continue
-            points, weights = rule.points[count, :count], rule.weights[count, :count]
+            points = rule.points[count, :count]
+            weights = rule.weights[count, :count]
             for q in range(count):
                 for i in range(stop - start):
                     path.products[q, i], path.sums[q, i] = 1, 0
@@ -163,7 +167,9 @@ def _add_shares(
                 split = trees.nodes[path.levels[level, NODE]]
                 player, child = players[split[0]], split[1] + side
                 earlier, below = path.last_level[player], path.levels[level + 1]
-                below[NODE], below[VISITED], below[EARLIER] = child, 0, earlier
+                below[NODE] = child
+                below[VISITED] = 0
+                below[EARLIER] = earlier
                 path.z[level + 1] = path.z[earlier] * shares[child]
                 _test_rows(trees, split[2], side, codes[split[0], start:stop], path.o[earlier], path.o[level + 1])
                 if trees.nodes[child, 0] != NO_COLUMN:
