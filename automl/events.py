@@ -39,6 +39,7 @@ class Trial:
     model_bytes: int = 0
     row_seconds: float = 0.0  # that its models take to predict one row
     worker: str = ""
+    workers: int = 1  # of a cluster, that share each of its fits
     replaces: int | None = None  # the trial that a refit or a repeat stands in for
     checksum: int | None = None  # of its files, and of the folds and features that they were made with
 

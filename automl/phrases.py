@@ -64,6 +64,8 @@ def remark(trial: "Trial") -> str:
     if trial.state in ("skipped", "failed"):
         return f"{trial.state}: {trial.reason}"
     words = []
+    if trial.workers > 1:
+        words.append(f"on {trial.workers} workers")
     if trial.shrunk:
         words.append(f"shrunk: {' '.join(trial.shrunk)}")
     if trial.state == "pruned":

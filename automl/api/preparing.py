@@ -1,5 +1,6 @@
 """Building the cache, and planning a run without making it."""
 
+from dataclasses import replace
 from typing import Any
 
 from snugfit.automl.api.command import begin
@@ -10,23 +11,31 @@ from snugfit.automl.data.cache.dataset import Manifest
 from snugfit.automl.folds.work import WorkFolder
 from snugfit.automl.jobs import panel_jobs
 from snugfit.automl.runtime.executor import run_one
-from snugfit.automl.search.governor import Decision
+from snugfit.automl.runtime.joint import most_peers
+from snugfit.automl.search.planner import Planner
+from snugfit.automl.search.proposals import Proposal
+from snugfit.automl.search.rooms import Rooms
 from snugfit.automl.search.run_folder import RunState
 from snugfit.automl.units import MIB
 from snugfit.trainers.protocol import Shape
 from snugfit.trainers.registry import TRAINERS
 
 
-def _planned_trial(trainer: str, decision: Decision, shape: Shape) -> dict[str, Any]:
+def _planned_trial(planner: Planner, proposal: Proposal, rooms: Rooms, shape: Shape) -> dict[str, Any]:
+    proposal = planner.placed(proposal, rooms)
+    decision = planner.decision(proposal, rooms)
+    trainer = proposal.trainer
+
     def resident(setting: str | None, whole: int) -> int:
         return min(getattr(decision.settings, setting) or whole, whole) if setting else whole
 
     traits = TRAINERS[trainer].traits
-    rows = resident(traits.rows_setting, shape.rows)
+    rows = min(proposal.workers * resident(traits.rows_setting, shape.rows), shape.rows)
     columns = resident(traits.columns_setting, shape.columns)
     return {
         "trainer": trainer,
         "planned_mib": round(decision.planned / MIB, 1),
+        "workers": proposal.workers,
         "resident_rows": rows,
         "resident_columns": columns,
         "streams": rows < shape.rows or columns < shape.columns,
@@ -40,7 +49,7 @@ def dry_run(config: Config, caller: Caller) -> dict[str, Any]:
     state = RunState(config.time, config.trials)
     with begin(config.model_copy(update={"time": None}), caller, RunState(seconds=None, trials=1)) as command:
         setup = command.set_up(WorkFolder(command.session.scratch), state)
-        planner = command.planner(setup)
+        planner = replace(command.planner(setup), workers=most_peers(command.executor))
         rooms = command.rooms(setup, state)
         proposer = planner.proposer
         proposals = map(proposer.from_entry, proposer.entries) if setup.run.splits.folds else [proposer.plain()]
@@ -52,7 +61,7 @@ def dry_run(config: Config, caller: Caller) -> dict[str, Any]:
             "cap_mib": round(command.executor.budget.cap / MIB),
             "room_mib": round(rooms.work / MIB),
             "validation": setup.run.splits.description,
-            "trials": [_planned_trial(p.trainer, planner.decision(p, rooms), setup.shape) for p in proposals],
+            "trials": [_planned_trial(planner, proposal, rooms, setup.shape) for proposal in proposals],
         }
 
 

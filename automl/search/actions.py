@@ -112,13 +112,13 @@ Action = Start | Wait | Reblend | Conclude | Save | Finish
 def next_action(ledger: Ledger, schedule: Schedule) -> Action:
     if ledger.concluded:
         return _ending(ledger, schedule)
-    if len(ledger.running) >= schedule.slots:  # a blend would only queue, and its wait would be taken for its cost
+    if ledger.busy_workers >= schedule.slots:  # a blend would only queue, and its wait would be taken for its cost
         return Wait()
     if save := _due_save(ledger, schedule):
         return save
     if _blend_is_due(ledger, schedule):
         return Reblend()
-    if start := _next_start(ledger, schedule):
+    if ledger.claimed_workers < schedule.slots and (start := _next_start(ledger, schedule)):
         return start
     if ledger.running:
         return Wait()

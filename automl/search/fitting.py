@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from snugfit.automl.folds.checksums import trial_checksum
+from snugfit.automl.folds.dealing import keep_own_pages
 from snugfit.automl.folds.rows import DerivedIndex, RunData, SplitRows
 from snugfit.automl.folds.valid_rows import ValidRows
 from snugfit.automl.model.ensemble import SOURCES
@@ -26,12 +27,13 @@ from snugfit.trainers.base.arrays import Array, F32x2
 from snugfit.trainers.base.draws import subseed
 from snugfit.trainers.base.threads import in_order
 from snugfit.trainers.losses import derivatives
-from snugfit.trainers.protocol import Allowance
+from snugfit.trainers.protocol import Allowance, Alone, Peers
 from snugfit.trainers.registry import TRAINERS
 
 FITTING_SHARE = 0.93  # of a trial's time; the rest scores and saves it
 ENTRY_BYTES = 400  # that an array takes in a zip, apart from its data
 SCORED_CELLS = 2**16  # at a time, so that they stay in cache
+ALONE = Alone()
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,10 @@ class TrialResult:
 
 
 class _Trial:
-    def __init__(self, run: RunData, job: TrialJob, scratch: Path) -> None:
+    def __init__(self, run: RunData, job: TrialJob, scratch: Path, peers: Peers) -> None:
         self.run = run
+        self.peers = peers
+        self.is_leader = peers.rank == 0  # it alone stores and scores
         self.job = job
         self.scratch = scratch  # each fitted path waits there until all folds have had their say
         self.trainer = TRAINERS[job.trainer]
@@ -81,10 +85,13 @@ class _Trial:
         job = self.job
         waves_left = math.ceil(len(job.splits) / job.parallel) - number // job.parallel
         until = time.monotonic() + (self.deadline - time.monotonic()) / waves_left
-        allowance = Allowance(subseed(self.run.seed, job.number, number), job.threads, until, job.steps)
+        allowance = Allowance(subseed(self.run.seed, job.number, number), job.threads, until, job.steps, self.peers)
         rows = SplitRows(self.run, job.splits[number], self.index, job.portion, self.trainer.traits.monotone)
+        if self.peers.count > 1:
+            keep_own_pages(rows, self.peers)
         fitted = self.trainer.fit(rows, job.settings, allowance)
-        write_archive(self.scratch / str(number), {}, [("fit", fitted.arrays)])
+        if self.is_leader:
+            write_archive(self.scratch / str(number), {}, [("fit", fitted.arrays)])
         self.result.hurried |= fitted.hurried
         return fitted.curve
 
@@ -153,14 +160,18 @@ class _Trial:
         margins.tofile(self.run.work.margins(self.job.number))
 
 
-def run_trial(run: RunData, job: TrialJob) -> TrialResult:
+def run_trial(run: RunData, job: TrialJob, peers: Peers = ALONE, waited: float = 0.0) -> TrialResult:
+    """Each peer of a joint trial runs this, after it has `waited` for the others."""
+    job = replace(job, seconds=job.seconds - waited)
     with run.work.scratch() as scratch:
-        trial = _Trial(run, job, Path(scratch))
+        trial = _Trial(run, job, Path(scratch), peers)
         curves = list(in_order(trial.fit, range(job.bar.folds), job.parallel))
         first_losses = [float(curve.min()) for curve in curves]
         if sum(first_losses) > job.bar.loss:
             return TrialResult(first_losses, pruned=True)
         curves += in_order(trial.fit, range(job.bar.folds, len(job.splits)), job.parallel)
+        if not trial.is_leader:
+            return trial.result
         margins = trial.finish_all(curves)
     if trial.valid:
         trial.score(trial.valid, margins)

@@ -28,11 +28,18 @@ class Decision:
 
 
 def govern(
-    trainer: Trainer[Any], shape: Shape, settings: Any, fits: int, threads: int, room: int, ranked: bool = False
+    trainer: Trainer[Any],
+    shape: Shape,
+    settings: Any,
+    fits: int,
+    threads: int,
+    room: int,
+    ranked: bool = False,
+    joint: bool = False,
 ) -> Decision:
     """A tight cap costs threads before it changes a trial, so that results do not depend on the threads.
 
-    `ranked` says that scoring holds a ranking of the rows.
+    `ranked` says that scoring holds a ranking of the rows. The peers of a `joint` trial do one fit at a time.
     """
     valid_rows = shape.valid_rows * fits
     labels = math.prod(shape.objective.target_shape)
@@ -53,9 +60,10 @@ def govern(
     else:
         reason = f"needs {format_size(least)} at its smallest; {format_size(max(room, 0))} is free"
         return Decision(settings, least, skipped=reason)
+    most_at_once = 1 if joint else min(fits, threads)
     options = [
         (-math.ceil(fits / parallel) / team, parallel, team)  # the least time first, then the most fits at once
-        for parallel in range(1, min(fits, threads) + 1)
+        for parallel in range(1, most_at_once + 1)
         for team in range(1, (threads // parallel if trainer.traits.threaded else 1) + 1)
     ]
     for _, parallel, team in sorted(options, reverse=True):

@@ -77,6 +77,16 @@ class Ledger:
         return [trial for trial in self.trials if trial.state == "running"]
 
     @property
+    def busy_workers(self) -> int:
+        """A joint trial has none until it is told their names."""
+        return sum(trial.workers for trial in self.running if trial.workers == 1 or trial.worker)
+
+    @property
+    def claimed_workers(self) -> int:
+        """With those that a joint trial still waits for."""
+        return sum(trial.workers for trial in self.running)
+
+    @property
     def finished(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.state != "running"]
 

@@ -14,6 +14,7 @@ from snugfit.automl.features.derive import Effort, derived_shapes
 from snugfit.automl.metrics import METRICS
 from snugfit.automl.runtime.executor import Executor, LocalExecutor, run_one, shed_leftovers
 from snugfit.automl.runtime.job import OutOfMemory, WorkerLost
+from snugfit.automl.runtime.joint import most_peers
 from snugfit.automl.search import abreast, actions
 from snugfit.automl.search.blending import Blending
 from snugfit.automl.search.costs import Cost, limits_of
@@ -63,7 +64,9 @@ class Search:
 
     def __post_init__(self) -> None:
         self.run = self.setup.run
-        self._runner = Runner(self.run, self.executor)
+        self._runner = Runner(
+            self.run, self.executor, lambda trial, workers: self.planner.narrowed(trial, workers, self.rooms)
+        )
         config = self.planner.proposer.config
         self._background_bytes = background_bytes(config.max_model_size)
         self._blending = Blending(
@@ -104,6 +107,7 @@ class Search:
 
     def _act(self) -> None:
         while True:
+            self.planner = replace(self.planner, workers=most_peers(self.executor))
             schedule = self.schedule
             action = actions.next_action(self.ledger, schedule)
             if isinstance(action, actions.Finish):

@@ -3,13 +3,16 @@
 Without a deadline, no decision here depends on how long anything took: trainers take turns in a fixed order.
 """
 
+import bisect
 import itertools
 import math
 import statistics
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 from snugfit.automl.events import Trial
+from snugfit.automl.folds.dealing import largest_hand
 from snugfit.automl.folds.rows import sampled_rows
 from snugfit.automl.folds.splits import SAMPLED_CELLS, Splits
 from snugfit.automl.search.fitting import TrialJob
@@ -20,6 +23,7 @@ from snugfit.automl.search.pruning import pruning_bar
 from snugfit.automl.search.rooms import Rooms
 from snugfit.automl.search.schedule import ESTIMATE_MARGIN, GRACE_SECONDS, Schedule
 from snugfit.automl.search.screening import deserving
+from snugfit.automl.search.spreading import SLOW_NETWORK, holds_fewer_rows, most_workers, talking_seconds, work_share
 from snugfit.automl.units import MIB
 from snugfit.trainers.protocol import Shape
 from snugfit.trainers.registry import TRAINERS
@@ -76,6 +80,7 @@ class Planner:
     derived_shape: Shape
     paired_shape: Shape
     threads: int
+    workers: int = 1  # the most that can share one fit
 
     def _whole_shape(self, proposal: Proposal) -> Shape:
         if not proposal.derived:
@@ -104,10 +109,13 @@ class Planner:
         whole = self._whole_shape(proposal)
         cells = whole.rows * whole.columns
         cells_passed = min(PAGES_A_SAMPLE * proposal.portion * cells + 2 * SAMPLED_CELLS, cells)
-        one_fit = trainer.cost(self.shape(proposal), proposal.settings)
-        one_fit += ROW_SECONDS * whole.rows + CELL_SECONDS * cells_passed
+        shape = self.shape(proposal)
+        settings = proposal.settings
+        one_fit = trainer.cost(shape, settings) * work_share(trainer, shape, settings, proposal.workers)
+        one_fit += (ROW_SECONDS * whole.rows + CELL_SECONDS * cells_passed) / proposal.workers
         waves = len(self.fits(proposal)) / self.threads
-        return STARTING_SECONDS + one_fit * (waves if trainer.traits.threaded else math.ceil(waves))
+        fitting = one_fit * (waves if trainer.traits.threaded else math.ceil(waves))
+        return STARTING_SECONDS + fitting + self._talking_seconds(proposal)
 
     def seconds(self, proposal: Proposal, ledger: Ledger) -> float:
         """The estimate, corrected by how this trainer's last trials really went."""
@@ -131,7 +139,7 @@ class Planner:
                 (entry["trainer"] for entry in self.proposer.entries), itertools.cycle(self.proposer.rotation)
             )
             trainer = next(itertools.islice(order, ledger.turns.total(), None))
-            return Planned(self._next_of(trainer, ledger), math.inf)
+            return Planned(self._with_spare_workers(self._next_of(trainer, ledger), schedule), math.inf)
         left = schedule.trial_seconds(ledger)
         budget = max(ledger.search_seconds, left) * schedule.stretch
         portion = self._exploring_portion(budget)
@@ -142,7 +150,7 @@ class Planner:
             if ledger.turns.total() < min(OPENING, len(self.proposer.entries)):
                 share = TRAINERS[trainer].traits.time_share
             allowed = budget * (SAMPLE_TIME if portion < 1 else share)
-            proposal = replace(self._next_of(trainer, ledger), portion=portion)
+            proposal = self._with_spare_workers(replace(self._next_of(trainer, ledger), portion=portion), schedule)
             if proposal.origin == "tpe" and portion == 1 and self._is_costly(trainer, ledger, budget):
                 return self._screened(proposal, ledger, allowed, left)
             return self._within(proposal, ledger, allowed, left)
@@ -193,13 +201,54 @@ class Planner:
             own = (trial for trial in ledger.trials if trial.trainer == trainer)
             recommended = any(entry["trainer"] == trainer for entry in self.proposer.entries)
             spent = (FIRST_CHARGE if recommended else UNSUITED_CHARGE) * budget
-            spent += sum(max(t.seconds or t.cost, LEAST_CHARGE * budget) for t in own)
+            spent += sum(max(t.workers * (t.seconds or t.cost), LEAST_CHARGE * budget) for t in own)
             return spent / (_merit(trainer, ledger) + LEAST_MERIT) / TRAINERS[trainer].traits.promise
 
         willing = [name for name in self.proposer.config.trainers if ledger.refusals[name] < MOST_REFUSALS]
         return min(willing, key=time_for_merit, default=None)
 
+    def _most_workers(self, proposal: Proposal) -> int:
+        return most_workers(TRAINERS[proposal.trainer], self.shape(proposal), self.workers)
+
+    def _talking_seconds(self, proposal: Proposal) -> float:
+        trainer = TRAINERS[proposal.trainer]
+        fits = len(self.fits(proposal))
+        return talking_seconds(trainer, self.shape(proposal), proposal.settings, proposal.workers, fits)
+
+    def _wider(self, proposal: Proposal, most: int) -> Iterator[Proposal]:
+        """On ever more workers, up to `most`, as far as they make it faster."""
+        alone = self.cost(replace(proposal, workers=1))
+        least = self.cost(proposal)
+        for workers in range(proposal.workers + 1, min(most, self._most_workers(proposal)) + 1):
+            wider = replace(proposal, workers=workers)
+            cost = self.cost(wider)
+            if cost < least and cost + (SLOW_NETWORK - 1) * self._talking_seconds(wider) < alone:
+                least = cost
+                yield wider
+
+    def _fastest(self, proposal: Proposal, idle_workers: int) -> Proposal:
+        if idle_workers < 2:
+            return proposal
+        return [proposal, *self._wider(proposal, idle_workers)][-1]
+
+    def _with_spare_workers(self, proposal: Proposal, schedule: Schedule) -> Proposal:
+        """A run of fewer trials than workers shares them out."""
+        return self._fastest(proposal, int(self.workers // schedule.trials))
+
+    def _fast_enough(self, proposal: Proposal, ledger: Ledger, seconds: float) -> Proposal:
+        """These workers could run other trials, so two must be 1.4 times as fast as one, and sixteen 4 times."""
+        alone = self.cost(replace(proposal, workers=1))
+        for wider in self._wider(proposal, self.workers):
+            if self.seconds(proposal, ledger) <= seconds:
+                break
+            if self.cost(wider) * math.sqrt(wider.workers) <= alone:
+                proposal = wider
+        return proposal
+
     def _hastened(self, proposal: Proposal, ledger: Ledger, seconds: float) -> Proposal:
+        """More workers come first, since they cost no accuracy."""
+        if self.workers > 1:
+            proposal = self._fast_enough(proposal, ledger, seconds)
         factor = self.seconds(proposal, ledger) / seconds
         if factor <= 1:
             return proposal
@@ -246,17 +295,32 @@ class Planner:
             settings = replace(settings, **{size_setting: rooms.fit_mib(fits)})
         return govern(
             trainer,
-            self.shape(proposal),
+            largest_hand(self.shape(proposal), proposal.workers),
             settings,
             fits=fits,
             threads=self.threads,
             room=rooms.for_trainer(proposal.trainer),
             ranked=self.proposer.task.ranks_rows,
+            joint=proposal.workers > 1,
         )
+
+    def placed(self, proposal: Proposal, rooms: Rooms) -> Proposal:
+        """On enough workers to hold its rows, as far as there are any. One that runs by itself may take them all."""
+        most = self._most_workers(proposal)
+        proposal = replace(proposal, workers=min(proposal.workers, most))
+        if proposal.origin in ("plain", "refit"):
+            proposal = self._fastest(proposal, most)
+
+        def holds_its_rows(workers: int) -> bool:
+            decision = self.decision(replace(proposal, workers=workers), rooms)
+            return not holds_fewer_rows(TRAINERS[proposal.trainer], proposal.settings, decision.settings)
+
+        fewer_than_all = range(proposal.workers, most)
+        return replace(proposal, workers=proposal.workers + bisect.bisect(fewer_than_all, False, key=holds_its_rows))
 
     def governed(self, planned: Planned, ledger: Ledger, rooms: Rooms) -> tuple[Trial, TrialJob | None]:
         """The trial as it fits in memory, and its job unless it is skipped."""
-        proposal = planned.proposal
+        proposal = self.placed(planned.proposal, rooms)
         decision = self.decision(proposal, rooms)
         trial = Trial(
             number=ledger.next_number,
@@ -269,6 +333,7 @@ class Planner:
             shrunk=decision.changes,
             planned_mib=round(decision.planned / MIB, 1),
             cost=self.cost(replace(proposal, values=asdict(decision.settings))),
+            workers=proposal.workers,
             replaces=proposal.replaces,
         )
         if decision.skipped:
@@ -288,6 +353,12 @@ class Planner:
             steps=proposal.steps,
         )
         return trial, job
+
+    def narrowed(self, trial: Trial, workers: int, rooms: Rooms) -> tuple[Decision, float]:
+        """The decision and the cost for a joint trial that must do with fewer workers, each of which has more rows."""
+        proposal = replace(Proposal.in_place_of(trial, trial.origin), workers=workers)
+        decision = self.decision(proposal, rooms)
+        return decision, self.cost(replace(proposal, values=asdict(decision.settings)))
 
 
 def _merit(trainer: str, ledger: Ledger) -> float:

@@ -34,6 +34,7 @@ class Proposal:
     replaces: int | None = None
     steps: int | None = None  # for a refit: those that validation chose
     pairs: bool = False
+    workers: int = 1  # of a cluster, that share each fit
 
     @property
     def settings(self) -> Any:
@@ -51,6 +52,7 @@ class Proposal:
             portion=member.portion,
             replaces=member.number,
             steps=steps,
+            workers=member.workers,
         )
 
 

@@ -42,6 +42,8 @@ def prepared(result: Result) -> None:
 def planned(plan: Result) -> None:
     def row(trial: Result) -> list[str]:
         how = "streams" if trial["streams"] else "resident"
+        if trial["workers"] > 1:
+            how += f" on {trial['workers']} workers"
         if trial["skipped"]:
             how = f"skipped: {trial['skipped']}"
         resident = f"{trial['resident_rows']:,} x {trial['resident_columns']:,}"

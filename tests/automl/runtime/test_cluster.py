@@ -28,6 +28,7 @@ run = snugfit.train(sys.argv[1], label="outcome", trainers=["linear"], trials=1,
 print(run.summary["rows"])
 """
 SMALL_SHARDS = "from snugfit.automl.jobs import reading\nreading.LEAST_SHARD = 2**20\n"
+FREE_SUMS = "from snugfit.automl.search import spreading\nspreading.talking_seconds = lambda *arguments: 0\n"
 SEARCH = [
     "--label",
     "y",
@@ -122,6 +123,35 @@ def test_a_lost_worker_costs_one_job_and_a_lost_scheduler_leaves_a_run_that_resu
     before = trials_of(run)
     assert all(trial["state"] in ("completed", "pruned") for trial in before)
     assert snugfit("resume", run, "--trials", 1, "--json").json["trials"]["completed"] == len(before) + 1
+
+
+def is_linked(worker):
+    with contextlib.suppress(psutil.Error):
+        ends = [end for child in worker.children() for end in child.net_connections()]
+        assert all(end.laddr.ip == "127.0.0.1" for end in ends)
+        return any(end.status == psutil.CONN_ESTABLISHED for end in ends)
+    return False
+
+
+def test_one_fit_on_two_workers_learns_from_all_rows_and_outlives_one_of_them(cluster, tmp_path):
+    address, _, workers = cluster
+    data = save(numbers_table(200_000, 4).sort_values("y"), tmp_path / "sorted.csv")
+    command = ["train", data, "--label", "y", "--trainers", "gbdt", "--trials", 1, "--set", "gbdt.trees=60"]
+    command += ["--set", "gbdt.learning_rate=0.2", "--validation", 0.04, "--max-mem", "300M", "--cluster", address]
+    env = with_patch(tmp_path, FREE_SUMS)  # so that a small table is worth sharing
+
+    result = snugfit(*command, "--out", tmp_path / "two", "--json", env=env)
+    assert "on 2 workers" in result.err and result.json["peak_mib"] <= 300
+    (two,) = trials_of(tmp_path / "two")
+    assert (two["workers"], set(two["worker"].split(", "))) == (2, {"a", "b"})
+
+    process = start(*command, "--out", tmp_path / "one", env=env, **QUIET)
+    wait_until(lambda: is_linked(workers[0]))
+    workers[0].kill()
+    assert process.wait(60) == 0
+    (one,) = trials_of(tmp_path / "one")
+    assert (one["state"], one["workers"], one["worker"]) == ("completed", 1, "b")
+    assert two["losses"] == pytest.approx(one["losses"], rel=0.02)
 
 
 def test_a_cluster_without_workers_waits_neither_past_a_deadline_nor_for_ever(cluster, tmp_path, monkeypatch):
