@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 import snugfit
+from snugfit.automl.search import abreast
 from snugfit.automl.search.loop import Search
 
 STEPS = {
@@ -96,8 +97,6 @@ if __name__ == "__main__":
     parser.add_argument("--trials", type=int)
     options = parser.parse_args()
     if options.one_at_a_time:
-        from snugfit.automl.search import abreast
-
         abreast.MOST_SLOTS = 1
     account, summary, trials = accounted_search(options)
     if options.list:

@@ -27,6 +27,7 @@ def _needs_worker(arguments: list[str]) -> bool:
 
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the work is done elsewhere, and idle threads take memory
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
     gc.disable()  # until a session begins: imports make many objects, and no garbage
     protect_streams()
     with contextlib.ExitStack() as stack:

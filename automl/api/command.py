@@ -1,4 +1,7 @@
-"""What training, resuming and preparing begin with: workers, a clock, and the data in its cache."""
+"""What training, resuming and preparing begin with: workers, a clock, and the data in its cache.
+
+Forecasting and text models are imported where they are used, since every command waits for these imports.
+"""
 
 import contextlib
 import math
@@ -8,7 +11,6 @@ from dataclasses import dataclass, replace
 
 from snugfit.automl.api import remote_runs
 from snugfit.automl.api.session import Caller, Session, session
-from snugfit.automl.api.text_model import embed
 from snugfit.automl.config import Config
 from snugfit.automl.data.cache.caches import folder_size
 from snugfit.automl.data.sources.files import is_remote
@@ -16,12 +18,10 @@ from snugfit.automl.errors import BudgetError, InputError
 from snugfit.automl.events import Note, Started
 from snugfit.automl.folds.work import WorkFolder
 from snugfit.automl.jobs.meter import Meter
-from snugfit.automl.jobs.panel_reading import PanelReading
 from snugfit.automl.jobs.reading import Prepared, Reading
 from snugfit.automl.jobs.staging import located, spooled
 from snugfit.automl.metrics import METRICS
 from snugfit.automl.runtime.executor import Executor, run_all, run_one, shed_leftovers
-from snugfit.automl.search.backtest import PERCENT, set_up_forecast
 from snugfit.automl.search.own_metric import OwnMetric, valid_sample
 from snugfit.automl.search.planner import Planner
 from snugfit.automl.search.proposals import Proposer
@@ -87,6 +87,8 @@ class Command:
         )
 
     def _set_up_forecast(self, work: WorkFolder, wishes: Wishes) -> Setup:
+        from snugfit.automl.search.backtest import PERCENT, set_up_forecast
+
         def check_deadline() -> None:
             if self.clock.left < 0:
                 lagging = (time.monotonic() - meter.started) * PERCENT / max(meter.done, LEAST_LAGGED_PERCENT)
@@ -107,6 +109,8 @@ class Command:
             return self._set_up_forecast(work, wishes)
         setup = run_one(self.executor, "Setting up", set_up, self.data.folder, work, wishes)
         if name := self.config.text_model:
+            from snugfit.automl.api.text_model import embed
+
             setup.text_model, setup.embedding_seconds = embed(
                 name, self.data.folder, self.executor, self.clock.left, self.caller.listener
             )
@@ -198,7 +202,11 @@ def begin(
         clock = Clock(started + current.compile_seconds - state.spent, state.seconds or math.inf)
         caller.listener(Started(cap, state.seconds, state.trials, clock.spent))
         deadline = time.monotonic() + clock.left - AFTER_READING_SECONDS
-        kind = PanelReading if config.horizon else Reading
+        kind = Reading
+        if config.horizon:
+            from snugfit.automl.jobs.panel_reading import PanelReading
+
+            kind = PanelReading
         reading = kind(current.executor, config.read_options(), caller.listener, current.scratch, deadline)
         reading.find(config.test)  # a wrong path should not wait until the end
         if remote := remote_out(config):

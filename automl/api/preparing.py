@@ -9,7 +9,6 @@ from snugfit.automl.config import Config
 from snugfit.automl.data.cache.caches import folder_size
 from snugfit.automl.data.cache.dataset import Manifest
 from snugfit.automl.folds.work import WorkFolder
-from snugfit.automl.jobs import panel_jobs
 from snugfit.automl.runtime.executor import run_one
 from snugfit.automl.runtime.joint import most_peers
 from snugfit.automl.search.planner import Planner
@@ -69,6 +68,8 @@ def prepare(config: Config, caller: Caller) -> dict[str, Any]:
     with begin(config, caller, RunState(seconds=None, trials=1)) as command:
         folder = command.data.folder
         if config.horizon:
+            from snugfit.automl.jobs import panel_jobs
+
             rows, notes = run_one(command.executor, "Reading", panel_jobs.rows_and_notes, folder)
         else:
             manifest = Manifest.load(folder)

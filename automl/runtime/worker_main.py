@@ -24,7 +24,7 @@ from snugfit.automl.errors import BudgetError, InputError, SnugfitError
 from snugfit.automl.runtime import system
 from snugfit.automl.runtime.budget import SLACK
 from snugfit.automl.runtime.job import JobFailed, Outcome, OutOfMemory, Request
-from snugfit.automl.runtime.kernels import import_kernels
+from snugfit.automl.runtime.kernels import import_kernels, missing_kernels
 from snugfit.automl.runtime.streams import protect_streams
 from snugfit.automl.units import MIB
 from snugfit.trainers.base.jit import KernelError
@@ -174,6 +174,8 @@ def main() -> None:
     import_kernels()
     engine()
     system.release_library("llvmlite")  # starting LLVM touches 40 to 120 MB of it, and loading kernels very little
+    if requests.empty():  # a command that is still starting will ask this first, and the kernels' digests are kept
+        missing_kernels()
     gc.freeze()
     gc.enable()
     blas_threads = 0
