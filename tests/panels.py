@@ -13,6 +13,7 @@ from snugfit.automl.data.panel import store
 from snugfit.automl.data.panel.rows import find_roles
 from snugfit.automl.data.sources.opening import open_sources
 from snugfit.automl.data.sources.sample import Sample
+from snugfit.automl.data.sources.source import Wanted
 from snugfit.automl.jobs import panel_jobs
 
 
@@ -37,7 +38,7 @@ def read_panels(frame, folder, series=("shop",), known=(), zero_gaps=False):
     frame.to_csv(path, index=False)
     options = ReadOptions("units", "regression", order_by="date", panel=PanelOptions(series, known, zero_gaps))
     [source] = open_sources([str(path)], options.dialect, ["units"], own)
-    scan = source.scan(1.0, 0, 2**30, own / "sample", lambda size: None)
+    scan = source.scan(Wanted(1.0, 0, own / "sample", 2**30), lambda size: None)
     schema = infer_schema(Sample([scan], source.columns, 1), options)
     schema.save(own / SCHEMA)
     store.save_roles(own, find_roles(schema, options.panel, source.name)[0])

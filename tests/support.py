@@ -20,6 +20,7 @@ from snugfit.automl.data.columns.schema import infer_schema
 from snugfit.automl.data.options import Dialect, ReadOptions
 from snugfit.automl.data.sources.opening import open_sources
 from snugfit.automl.data.sources.sample import Sample, sample_share
+from snugfit.automl.data.sources.source import Wanted
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "snugfit"]
@@ -156,7 +157,10 @@ def schema_of(*paths, label=None, every_column=True, columns=None, ignore=(), ta
         share = sample_share(
             sum(s.estimated_rows for s in sources), len(sources[0].columns), sum(s.size for s in sources)
         )
-        scans = [s.scan(share, n, 2**30, Path(scratch, f"sample{n}"), lambda size: None) for n, s in enumerate(sources)]
+        scans = [
+            s.scan(Wanted(share, n, Path(scratch, f"sample{n}"), 2**30), lambda size: None)
+            for n, s in enumerate(sources)
+        ]
         schema = infer_schema(Sample(scans, sources[0].columns, 1), options, every_column)
         return schema, describe(schema, [scan.source for scan in scans], 2, lambda size: None)
 

@@ -7,6 +7,7 @@ from snugfit.automl.context import context
 from snugfit.automl.data.cache import keys
 from snugfit.automl.data.cache.dataset import MANIFEST, SCHEMA
 from snugfit.automl.data.columns.schema import Schema
+from snugfit.automl.data.columns.tally import left_out_note
 from snugfit.automl.data.options import Dialect, PanelOptions
 from snugfit.automl.data.panel import store
 from snugfit.automl.data.panel.buckets import WAITING_BYTES, Buckets, bucket_count
@@ -46,7 +47,9 @@ def deal(folder: Path, paths: list[str], dialect: Dialect, scratch: Path, rows: 
     buckets.fill(reader, context.progress)
     if not buckets.labelled:
         raise InputError(f"No row has a label in {roles.label.name!r}, so there is nothing to learn about it.")
-    return buckets, reader.tally.skipped.total(), reader.notes
+    sampled = set(Schema.load(folder / SCHEMA).names)
+    left_out = [key for key in reader.tally.left_out if key not in sampled]
+    return buckets, reader.tally.skipped.total(), reader.notes + left_out_note(left_out)
 
 
 def arrange(folder: Path, buckets: Buckets, paths: list[str], dialect: Dialect, skipped: int, notes: list[str]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +22,8 @@ from snugfit.automl.data.sources.csv_source import WIDE
 from snugfit.automl.data.sources.footprint import reading_plan
 from snugfit.automl.data.sources.opening import Opener, check_options, json_keys, with_json_keys
 from snugfit.automl.data.sources.sample import Sample
-from snugfit.automl.data.sources.source import Scan, Source, Span
+from snugfit.automl.data.sources.source import Reached, Scan, Source, Span, Wanted
+from snugfit.automl.errors import InputError
 from snugfit.automl.jobs.packed import Packed
 from snugfit.automl.units import MIB
 from snugfit.trainers.base.plan import Plan
@@ -55,6 +57,8 @@ class Opened:
 class Scanned:
     scans: Packed[list[Scan]]
     span_sizes: list[float]  # of all its sources, in order
+    guesses: dict[int, int]  # the start of each of those spans that is a guess, by its place
+    is_text: bool
 
 
 class Stretch(NamedTuple):
@@ -63,6 +67,14 @@ class Stretch(NamedTuple):
     scans: Packed[list[Scan]]
     start: int
     stop: int
+
+
+@dataclass
+class Shard:
+    number: int
+    stretches: list[Stretch]
+    size: float
+    start: int  # of its only span, if that is a guess; else 0
 
 
 def _thread_plan(columns: int) -> Plan:
@@ -151,16 +163,29 @@ def parsing_rate(sources: Packed[list[Source]]) -> float:
     return context.threads * rate
 
 
-def scan(opened: Opened, first: int, share: float, span_size: int, scratch: Path) -> Scanned:
+def scan(opened: Opened, first: int, share: float, span_size: int, input_size: int, scratch: Path) -> Scanned:
     """Sources are numbered from `first`, which seeds their samples."""
 
     def one(numbered: tuple[int, Source]) -> Scan:
         number, source = numbered
-        return source.scan(share, number, span_size, scratch / f"sample-{number}", context.progress)
+        wanted = Wanted(
+            share=share,
+            seed=number,
+            sample_path=scratch / f"sample-{number}",
+            span_size=span_size,
+            input_size=input_size,
+        )
+        return source.scan(wanted, context.progress)
 
     threads = _threads_for(opened.size, opened.count, opened.columns)
     scans = list(in_order(one, enumerate(opened.sources.unpacked(), first), threads))
-    return Scanned(Packed(scans), [span.size for scan in scans for span in scan.spans])
+    spans = [span for scan in scans for span in scan.spans]
+    return Scanned(
+        scans=Packed(scans),
+        span_sizes=[span.size for span in spans],
+        guesses={place: span.start for place, span in enumerate(spans) if span.is_guess},
+        is_text=all(scan.is_text for scan in scans),
+    )
 
 
 def _all_scans(batches: list[Scanned]) -> list[Scan]:
@@ -193,32 +218,61 @@ def write_schema(batches: list[Scanned], options: ReadOptions, folder: Path) -> 
 
 
 @functools.lru_cache(1)
-def _schema(folder: Path) -> Schema:
-    return Schema.load(folder / dataset.SCHEMA)
+def _schema(path: Path, stamp: files.Stamp) -> Schema:
+    """The `stamp` tells it from one that an earlier attempt wrote."""
+    return Schema.load(path)
 
 
-def _spans(stretches: list[Stretch], names: list[str]) -> Iterator[tuple[Source, Span]]:
-    for stretch in stretches:
-        spans = ((scan.source, span) for scan in stretch.scans.unpacked() for span in scan.spans)
-        for source, span in itertools.islice(spans, stretch.start, stretch.stop):
-            yield with_json_keys(source, names), span
+def _parts(own: Shard, names: list[str]) -> Iterator[shard.Part]:
+    for stretch in own.stretches:
+        spans = ((scan, span) for scan in stretch.scans.unpacked() for span in scan.spans)
+        for scan, span in itertools.islice(spans, stretch.start, stretch.stop):
+            source = with_json_keys(scan.source, names)
+            witness = with_json_keys(scan.sample, names) if len(scan.spans) > 1 else source
+            yield shard.Part(source, span._replace(start=own.start) if span.is_guess else span, witness)
 
 
-def write_shard(folder: Path, number: int, stretches: list[Stretch], size: float) -> None:
-    """One that an interrupted read left whole is kept."""
-    path = dataset.shard_path(folder, number)
-    if shard.is_intact(path):
-        context.progress(size)
-        return
-    schema = _schema(folder)
-    spans = sum(stretch.stop - stretch.start for stretch in stretches)
-    threads = _threads_for(size, spans, len(schema.names), reserved=shard.writer_plan(schema).working)
-    shard.write_shard(path, schema, _spans(stretches, schema.names), threads, context.progress)
+def write_shards(folder: Path, shards: list[Shard], is_text: bool) -> list[Reached | InputError | None]:
+    """Of text, each thread reads, parses and writes a shard of its own. Those that are left over share the threads.
+
+    Bad input is returned, since a wrong guess may be its cause, and no more shards are begun after it.
+    """
+    schema = _schema(folder / dataset.SCHEMA, files.stamp_of(str(folder / dataset.SCHEMA)))
+    columns = len(schema.names)
+    writer = shard.writer_plan(schema).working
+    size = sum(own.size for own in shards)
+    spans = sum(stretch.stop - stretch.start for own in shards for stretch in own.stretches)
+    threads = _threads_for(size, spans, columns, reserved=writer)
+    lanes = 1
+    if is_text:
+        lanes = min(threads, context.threads_for(_thread_plan(columns).working + writer, _shared_plan(columns).working))
+    failed = threading.Event()
+
+    def write(own: Shard, threads: int) -> Reached | InputError | None:
+        path = dataset.shard_path(folder, own.number)
+        if failed.is_set() and own is not shards[0]:
+            return None
+        if reached := shard.kept_shard(path, own.start):
+            context.progress(own.size)
+            return reached
+        try:
+            return shard.write_shard(path, schema, _parts(own, schema.names), own.start, threads, context.progress)
+        except InputError as error:
+            failed.set()
+            return error.with_traceback(None)
+
+    if lanes == 1:
+        return [write(own, threads) for own in shards]
+    left = len(shards) % lanes
+    results = list(in_order(functools.partial(write, threads=1), shards[: len(shards) - left], lanes))
+    if left:
+        results += in_order(functools.partial(write, threads=lanes // left), shards[-left:], left)
+    return results
 
 
-def finish(folder: Path, shards: int, training_shards: int, notes: list[str]) -> None:
+def finish(folder: Path, lines_before: list[int], training_shards: int, notes: list[str]) -> None:
     _schema.cache_clear()
-    dataset.finish(folder, shards, training_shards, notes)
+    dataset.finish(folder, lines_before, training_shards, notes)
 
 
 def is_intact(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """Leads the reading of a dataset: find, open, scan, infer and encode, in jobs that any worker can run."""
 
 import contextlib
+import functools
 import itertools
 import math
 import time
@@ -18,12 +19,14 @@ from snugfit.automl.data.sources import files
 from snugfit.automl.data.sources.opening import MOST_NOTES, Opener, all_empty
 from snugfit.automl.data.sources.partitions import Partitions, written_values
 from snugfit.automl.data.sources.sample import sample_share
+from snugfit.automl.data.sources.text_stream import WrongEncoding
 from snugfit.automl.errors import BudgetError, InputError
 from snugfit.automl.events import Listener, Note, Stage, ignore
-from snugfit.automl.jobs import read_jobs
+from snugfit.automl.jobs import read_jobs, sharding
 from snugfit.automl.jobs.meter import Meter
 from snugfit.automl.jobs.packed import Packed
-from snugfit.automl.jobs.read_jobs import Opened, Scanned, Stretch
+from snugfit.automl.jobs.read_jobs import Opened, Scanned, Shard
+from snugfit.automl.jobs.sharding import Sharding, Written, plan_shards, shard_size
 from snugfit.automl.runtime import system
 from snugfit.automl.runtime.budget import ARROW, IDLE_WORKER
 from snugfit.automl.runtime.executor import Executor, run_all, run_one
@@ -31,8 +34,8 @@ from snugfit.automl.runtime.job import MemoryShort
 from snugfit.automl.units import MIB, format_size
 
 Result = TypeVar("Result")
-LEAST_SHARD, MOST_SHARDS = 128 * MIB, 1000
-SMALL_SHARD_SHARE = 0.25  # a shard that has less of the usual size takes the next file too
+SHARDS_A_THREAD = 8  # between two checks: threads seldom wait for each other, and a bad row is soon reported
+SCAN_IN_FULL = "scan-in-full"  # marks a cache whose files cannot be cut by seeking
 BATCH_FILES = 256  # in one job, so that the deadline is looked at often and no answer is large
 NOTED_CACHE_SHARE = 0.25  # of the cap, for a cache in memory
 CAP_STEP = 64 * MIB  # what a suggested cap is rounded up to
@@ -75,6 +78,11 @@ def naming_a_cap(executor: Executor, paths: list[str], dialect: Dialect, held: i
         raise MemoryShort(
             f"This data needs more memory than {format_size(budget.cap)}. Give --max-mem {cap // MIB}M."
         ) from None
+
+
+def _forget_shards(folder: Path) -> None:
+    for marker in folder.glob("*.info"):
+        disk.remove(marker)
 
 
 @dataclass
@@ -143,7 +151,7 @@ class Reading:
         opened += self._run_metered(meter, read_jobs.open_files, [(opened[-1].opener, batch, {}) for batch in waiting])
         return [batch for batch in opened if batch.count]
 
-    def scan(self, own_paths: list[str], validation_paths: Sequence[str] = ()) -> Scans:
+    def scan(self, own_paths: list[str], validation_paths: Sequence[str] = (), may_seek: bool = True) -> Scans:
         opener = Opener(
             dialect=self.options.dialect,
             scratch=self.scratch,
@@ -157,15 +165,16 @@ class Reading:
             partitions = Partitions.of(map(written_values, validation_paths))
             batches += self._open(own[0].opener, [*validation_paths], partitions=partitions, named=None)
         size = sum(batch.size for batch in batches)
-        share = sample_share(sum(b.estimated_rows for b in own), own[0].columns, sum(b.size for b in own))
+        own_size = sum(batch.size for batch in own)
+        share = sample_share(sum(batch.estimated_rows for batch in own), own[0].columns, own_size)
         parsing_seconds = 0.0
-        if size > LEAST_SHARD and self.deadline < math.inf:
+        if size > sharding.LEAST_SHARD and self.deadline < math.inf:
             rate = self._run(read_jobs.parsing_rate, own[0].sources)
             parsing_seconds = size / self.executor.slots / rate if rate else 0
         meter = Meter("Scanning", size, self.listener, self.deadline, then=parsing_seconds)
         firsts = itertools.accumulate((batch.count for batch in batches), initial=0)
         jobs = [
-            (batch, first, share, _shard_size(size), self.scratch)
+            (batch, first, share, shard_size(size), own_size if may_seek else 0, self.scratch)
             for batch, first in zip(batches, firsts, strict=False)
         ]
         scanned = self._run_metered(meter, read_jobs.scan, jobs)
@@ -245,10 +254,22 @@ class Reading:
             self.listener(Note("The cache was damaged, so its damaged parts are read again."))
             disk.remove(folder / dataset.MANIFEST)
         try:
-            self._fill(folder, self.scan(own.paths, external.paths), own, external, max_disk)
+            self._scan_and_fill(folder, own, external, max_disk)
         except InputError:
             self._check_unchanged(folder, own, external)  # which would explain any error
             raise
+
+    def _scan_and_fill(self, folder: Path, own: Files, external: Files, max_disk: int | None) -> None:
+        """A file that was cut by seeking is taken for UTF-8. A rare letter may prove that wrong only later."""
+        scans = self.scan(own.paths, external.paths, may_seek=not (folder / SCAN_IN_FULL).exists())
+        try:
+            self._fill(folder, scans, own, external, max_disk)
+        except WrongEncoding:
+            if self.options.dialect.encoding or not any(batch.guesses for batch in scans.own + scans.validation):
+                raise
+            _forget_shards(folder)
+            (folder / SCAN_IN_FULL).touch()
+            self._scan_and_fill(folder, own, external, max_disk)
 
     def _write_schema(self, folder: Path, scans: Scans) -> int:
         """Returns about the bytes that the training rows take as shards."""
@@ -258,12 +279,23 @@ class Reading:
     def _fill(self, folder: Path, scans: Scans, own: Files, external: Files, max_disk: int | None) -> None:
         own_bytes = self._write_schema(folder, scans)
         self._make_room(folder, own_bytes * (own.size + external.size) // max(own.size, 1), max_disk)
-        training = _shards(scans.own, _shard_size(scans.size))
-        shards = training + _shards(scans.validation, _shard_size(scans.size))
-        jobs = [(folder, number, shard.stretches, shard.size) for number, shard in enumerate(shards)]
-        self._run_metered(Meter("Reading", scans.size, self.listener, self.deadline), read_jobs.write_shard, jobs)
+        training = plan_shards(scans.own, shard_size(scans.size))
+        shards = training + plan_shards(scans.validation, shard_size(scans.size), first=len(training))
+        meter = Meter("Reading", scans.size, self.listener, self.deadline)
+        is_text = all(batch.is_text for batch in scans.own + scans.validation)
+        write = functools.partial(self._write_shards, meter, folder, is_text)
+        at_once = SHARDS_A_THREAD * self.executor.budget.threads * self.executor.slots
+        lines_before = Sharding(shards, write, at_once).write_all()
         self._check_unchanged(folder, own, external)
-        self._run(read_jobs.finish, folder, len(shards), len(training), scans.notes)
+        self._run(read_jobs.finish, folder, lines_before, len(training), scans.notes)
+
+    def _write_shards(self, meter: Meter, folder: Path, is_text: bool, shards: list[Shard]) -> list[Written]:
+        """Several workers get small jobs, so that they end together."""
+        step = len(shards)
+        if (slots := self.executor.slots) > 1:
+            step = max(min(self.executor.budget.threads if is_text else 1, len(shards) // slots), 1)
+        jobs = [(folder, shards[first : first + step], is_text) for first in range(0, len(shards), step)]
+        return [result for results in self._run_metered(meter, read_jobs.write_shards, jobs) for result in results]
 
     def _make_room(self, folder: Path, size: int, max_disk: int | None) -> None:
         """Files in memory are outside the cap, but the machine must hold both."""
@@ -287,30 +319,5 @@ class Reading:
             now = self._identified(group.paths).identities
             for path, before, after in zip(group.paths, group.identities, now, strict=True):
                 if before != after:
-                    for marker in folder.glob("*.info"):
-                        disk.remove(marker)
+                    _forget_shards(folder)
                     raise files.changed(path)
-
-
-@dataclass
-class _Shard:
-    stretches: list[Stretch]
-    size: float
-
-
-def _shard_size(total: int) -> int:
-    return max(LEAST_SHARD, total // MOST_SHARDS)
-
-
-def _shards(batches: list[Scanned], shard_size: int) -> list[_Shard]:
-    """Large files are cut and small ones joined, by their sizes alone."""
-    shards: list[_Shard] = []
-    for batch in batches:
-        for place, size in enumerate(batch.span_sizes):
-            if not shards or shards[-1].size >= SMALL_SHARD_SHARE * shard_size:
-                shards.append(_Shard([], 0))
-            stretches = shards[-1].stretches
-            start = stretches.pop().start if stretches and place else place
-            stretches.append(Stretch(batch.scans, start, place + 1))
-            shards[-1].size += size
-    return shards

@@ -38,7 +38,7 @@ class LabelColumns:
     def read(self, batch: Batch) -> tuple[Array, F64, F64]:
         """The rows that have a label, their labels, and their weights."""
         rules = [replace(rule, mark=with_mark(rule.mark, batch.mark)) for rule in self._model.labels]
-        truth = self._model.target.truth(rules, batch.block, batch.extra)
+        truth = self._model.target.truth(rules, batch.block, batch.extra, batch.conventions)
         if rules[0].tags and not self.unknown_tag:
             self.unknown_tag = rules[0].read(batch.block, int(batch.extra[0])).unreadable
         labelled = np.flatnonzero(has_label(truth))

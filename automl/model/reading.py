@@ -43,6 +43,7 @@ class Batch(NamedTuple):
     encoded: Encoded
     extra: I32  # where the other wanted columns are in the block
     mark: int | None  # the file's decimal mark, where it differs from the training file's
+    conventions: Conventions
 
 
 def with_mark(style: int, mark: int | None) -> int:
@@ -148,12 +149,12 @@ class Reader:
                 mark = mark if found is None else found
                 encoded, observed = encode(encoder, block, columns, conventions)
         self.tally.add(block.rows, block.skipped, observed)
-        yield work(Batch(block, encoded, others, mark)), first.size
+        yield work(Batch(block, encoded, others, mark, conventions)), first.size
 
         def run(chunk: Chunk) -> tuple[Block, Observed, Result, float]:
             block = chunk.parse()
             encoded, observed = encode(encoder, block, columns, conventions)
-            return block, observed, work(Batch(block, encoded, others, mark)), chunk.size
+            return block, observed, work(Batch(block, encoded, others, mark, conventions)), chunk.size
 
         for block, observed, result, size in in_order(run, chunks, self.threads):
             self.tally.add(block.rows, block.skipped, observed)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from snugfit.automl.data.columns.conventions import Conventions
 from snugfit.automl.data.columns.labels import LabelRule
 from snugfit.automl.data.sources.source import Block
 from snugfit.automl.metrics import METRICS, ClassCard, Prediction, Ranking
@@ -70,8 +71,8 @@ class _Classes(Task):
         entropy = -sum(share * math.log(share) for share in self.shares if share)
         return 1 - metrics["log_loss"] / entropy if entropy else math.nan
 
-    def truth(self, rules: Sequence[LabelRule], block: Block, columns: I32) -> F64:
-        targets = rules[0].read(block, columns[0])
+    def truth(self, rules: Sequence[LabelRule], block: Block, columns: I32, conventions: Conventions) -> F64:
+        targets = rules[0].read(block, columns[0], conventions)
         known = np.array([*rules[0].places(targets.spellings, self.classes), np.nan])
         return known[np.nan_to_num(targets.values, nan=-1).astype(np.intp)]
 

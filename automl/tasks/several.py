@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from snugfit.automl.data.columns.conventions import Conventions
 from snugfit.automl.data.columns.labels import LabelRule
 from snugfit.automl.data.options import TAGS
 from snugfit.automl.data.sources.source import Block
@@ -230,9 +231,11 @@ class SeveralLabels(Task):
     def curves(self, label: F64, prediction: Prediction) -> dict[str, list[list[float]]]:
         return {}
 
-    def truth(self, rules: Sequence[LabelRule], block: Block, columns: I32) -> F64:
+    def truth(self, rules: Sequence[LabelRule], block: Block, columns: I32, conventions: Conventions) -> F64:
         parts = enumerate(self.parts)
-        return np.column_stack([part.truth(rules[place:], block, columns[place:]) for place, part in parts])
+        return np.column_stack(
+            [part.truth(rules[place:], block, columns[place:], conventions) for place, part in parts]
+        )
 
     @property
     def column_names(self) -> list[str]:
@@ -304,8 +307,8 @@ class Multilabel(SeveralLabels):
         commonest = int(np.argmax([part.objective.shares[1] for part in self.parts]))
         return f"chance of {self.names[commonest]}", chances[:, commonest]
 
-    def truth(self, rules: Sequence[LabelRule], block: Block, columns: I32) -> F64:
-        return np.asarray(rules[0].read(block, columns[0]).values.T, np.float64)
+    def truth(self, rules: Sequence[LabelRule], block: Block, columns: I32, conventions: Conventions) -> F64:
+        return np.asarray(rules[0].read(block, columns[0], conventions).values.T, np.float64)
 
     @property
     def column_names(self) -> list[str]:

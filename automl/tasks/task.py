@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from snugfit.automl.data.columns.conventions import Conventions
 from snugfit.automl.data.columns.labels import LabelRule
 from snugfit.automl.data.sources.source import Block
 from snugfit.automl.errors import InputError
@@ -198,9 +199,9 @@ class Task(ABC):
     def curves(self, label: F64, prediction: Prediction) -> dict[str, list[list[float]]]:
         """The x and y of the charts that show how good predictions are, by the charts' names."""
 
-    def truth(self, rules: Sequence[LabelRule], block: Block, columns: I32) -> F64:
+    def truth(self, rules: Sequence[LabelRule], block: Block, columns: I32, conventions: Conventions) -> F64:
         """From the labels' columns: amounts or the numbers of classes. NaN for none, and -1 for an unknown class."""
-        return rules[0].read(block, columns[0]).values
+        return rules[0].read(block, columns[0], conventions).values
 
     @property
     def column_names(self) -> list[str]:

@@ -18,7 +18,8 @@ from snugfit.automl.data.columns.encoding import Observed
 from snugfit.automl.data.columns.labels import LabelRule, merge_spellings
 from snugfit.automl.data.columns.page import EncodedPage
 from snugfit.automl.data.columns.schema import Schema
-from snugfit.automl.data.columns.tally import Tally, skipped_note
+from snugfit.automl.data.columns.tally import MOST_NOTES, Tally, skipped_note
+from snugfit.automl.data.sources.source import with_true_lines
 from snugfit.automl.errors import InputError
 from snugfit.automl.storage import read_archive, read_json, write_json
 from snugfit.automl.units import counted
@@ -141,10 +142,13 @@ def open_dataset(folder: Path) -> Dataset:
     return Dataset(folder, Schema.load(folder / SCHEMA), Manifest.load(folder))
 
 
-def finish(folder: Path, shards: int, training_shards: int, notes: list[str]) -> None:
-    """Sum up the shards, check the label, and mark the cache complete. `notes` are about the files."""
+def finish(folder: Path, lines_before: list[int], training_shards: int, notes: list[str]) -> None:
+    """Sum up the shards, check the label, and mark the cache complete.
+
+    `lines_before` has, for each shard, the lines of its file that it did not count. `notes` are about the files.
+    """
     schema = Schema.load(folder / SCHEMA)
-    manifest = _summed_shards(folder, schema, shards, training_shards)
+    manifest = _summed_shards(folder, schema, lines_before, training_shards)
     manifest.notes = notes + manifest.notes
     if not manifest.own_rows and WEIGHTLESS in manifest.skipped:
         raise InputError(f"Every weight in {schema.weight!r} is 0.")
@@ -208,15 +212,23 @@ def _summed_labels(
     return [LabelSummary(rule.name, classes.names, classes.counts, numbers)], notes
 
 
-def _summed_shards(folder: Path, schema: Schema, shards: int, training_shards: int) -> Manifest:
+def _summed_shards(folder: Path, schema: Schema, lines_before: list[int], training_shards: int) -> Manifest:
     tally = Tally()
     infos = []
-    for number in range(shards):
+    by_column: dict[str, str] = {}
+    for number, lines in enumerate(lines_before):
         info, groups = read_archive(shard_path(folder, number).with_suffix(".info"))
         if groups:
-            tally.add(info["read"], Counter(info["skipped"]), Observed(groups["tally"]["cells"], dict(info["strays"])))
+            strays = {place: with_true_lines(example, lines) for place, example in info["strays"]}
+            observed = Observed(groups["tally"]["cells"], strays, info["left_out"])
+            tally.add(info["read"], Counter(info["skipped"]), observed)
+        for seen in info["labels"]:
+            seen["unreadable"] = seen["unreadable"] and with_true_lines(seen["unreadable"], lines)
+        for name, note in info["notes"].items():
+            by_column.setdefault(name, with_true_lines(note, lines))
         infos.append(info)
-    notes = skipped_note(tally.skipped) + tally.stray_notes(schema.encoder)
+    notes = skipped_note(tally.skipped) + tally.stray_notes(schema.encoder) + tally.unsampled_notes(schema.encoder)
+    notes += list(by_column.values())[:MOST_NOTES]
     labels = []
     for place, rule in enumerate(schema.labels):
         called = f"The label {rule.name}" if schema.more_labels else "The label"

@@ -32,7 +32,7 @@ from snugfit.automl.data.columns.schema import Schema
 from snugfit.automl.data.columns.tally import Tally
 from snugfit.automl.data.options import MAX_CLASSES
 from snugfit.automl.data.sources.matching import Columns
-from snugfit.automl.data.sources.source import Block, Chunk, Progress, Source, Span
+from snugfit.automl.data.sources.source import Block, Chunk, Progress, Reached, Source, Span
 from snugfit.automl.errors import InputError
 from snugfit.automl.storage import read_archive, write_archive
 from snugfit.trainers.base.arrays import I32, LANES, Array, Arrays, indices, padded
@@ -81,6 +81,14 @@ def writer_plan(schema: Schema) -> Plan:
     return plan
 
 
+class Part(NamedTuple):
+    """Some of a shard's rows."""
+
+    source: Source
+    span: Span
+    witness: Source  # the file itself, or its sample if it has many spans, each of which may want a look at it
+
+
 class _Parsed(NamedTuple):
     block_rows: int
     skipped: Counter[str]
@@ -89,12 +97,13 @@ class _Parsed(NamedTuple):
     texts: list[Strings]
     targets: list[Targets]  # by label
     size: float
+    reached: Reached | None
 
 
 def _parse(schema: Schema, columns: I32, conventions: Conventions, chunk: Chunk) -> _Parsed:
     block = chunk.parse()
     encoded, observed = encode(schema.encoder, block, columns, conventions)
-    targets = [rule.read(block, columns[schema.names.index(rule.name)]) for rule in schema.labels]
+    targets = [rule.read(block, columns[schema.names.index(rule.name)], conventions) for rule in schema.labels]
     values = np.vstack([own.values for own in targets])
     labelled = np.asarray(~np.isnan(values).all(axis=0))
     arrays = _section_arrays(schema, block, columns, encoded, labelled) | {"target": values}
@@ -107,7 +116,7 @@ def _parse(schema: Schema, columns: I32, conventions: Conventions, chunk: Chunk)
     if not kept.all():
         arrays = {name: array[:, kept] for name, array in arrays.items()}
         texts = [text.take(kept) for text in texts]
-    return _Parsed(block.rows - weightless, skipped, observed, arrays, texts, targets, chunk.size)
+    return _Parsed(block.rows - weightless, skipped, observed, arrays, texts, targets, chunk.size, chunk.reached)
 
 
 def _section_arrays(schema: Schema, block: Block, columns: I32, encoded: Encoded, labelled: Array) -> Arrays:
@@ -172,13 +181,13 @@ class Writer:
         self.file.write(array.data)
 
 
-def _chunks(schema: Schema, spans: Iterable[tuple[Source, Span]]) -> Iterator[tuple[I32, Conventions, Chunk]]:
+def _chunks(schema: Schema, parts: Iterable[Part], notes: dict[str, str]) -> Iterator[tuple[I32, Conventions, Chunk]]:
     used = np.union1d(schema.encoder.features.column, indices(list(schema.encoder.texts.values())))
     roles = (*(rule.name for rule in schema.labels), schema.weight, schema.group)
     aside = [schema.names.index(name) for name in roles if name]
-    for source, span in spans:
+    for source, span, witness in parts:
         columns = Columns(source.columns, source.name).find_all(schema.names)
-        conventions = Conventions.of(source)
+        conventions = Conventions.of(source, witness, notes)
         for chunk in source.chunks(span, columns[np.union1d(used, indices(aside))]):
             yield columns, conventions, chunk
 
@@ -210,23 +219,38 @@ class _Seen:
 
 
 def write_shard(
-    path: Path, schema: Schema, spans: Iterable[tuple[Source, Span]], threads: int, progress: Progress
-) -> None:
+    path: Path, schema: Schema, parts: Iterable[Part], start: int, threads: int, progress: Progress
+) -> Reached:
+    """Returns where its rows end, if that is in a text file. `start` is where they begin, if that is a guess."""
+    path.with_suffix(".info").unlink(missing_ok=True)
+    reached = Reached(start, lines=0)
+    notes: dict[str, str] = {}
     tally = Tally()
     seen = list(map(_Seen, schema.labels))
     with path.with_suffix(".bin").open("wb") as file:
         writer = Writer(schema, file)
-        for parsed in in_order(lambda job: _parse(schema, *job), _chunks(schema, spans), threads):
+        for parsed in in_order(lambda job: _parse(schema, *job), _chunks(schema, parts, notes), threads):
             tally.add(parsed.block_rows, parsed.skipped, parsed.observed)
             for label, targets, values in zip(seen, parsed.targets, parsed.arrays["target"], strict=False):
                 label.add(targets, values)
             writer.append(parsed.arrays, parsed.texts)
+            reached = parsed.reached or reached
             progress(parsed.size)
         writer.flush()
     info = {"blocks": writer.blocks, "checksum": writer.checksum, "read": tally.rows, "skipped": tally.skipped}
     info["labels"] = [label.stored() for label in seen]
+    info |= {"start": start, "reached": reached, "left_out": tally.left_out, "notes": notes}
     arrays = {} if tally.cells is None else {"cells": tally.cells}
     write_archive(path.with_suffix(".info"), info | {"strays": list(tally.strays.items())}, [("tally", arrays)])
+    return reached
+
+
+def kept_shard(path: Path, start: int) -> Reached | None:
+    """As `write_shard` gave it, if an earlier read left the shard whole, and from the same start."""
+    if not is_intact(path):
+        return None
+    info = read_archive(path.with_suffix(".info"))[0]
+    return Reached(*info["reached"]) if info["start"] == start else None
 
 
 def is_intact(path: Path, progress: Progress = lambda size: None) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from snugfit.automl.data.cells.numbers import WORD
 from snugfit.trainers.base.arrays import BINS, F64, I32, Array, Arrays, F32x2, F64x2, I32x2, U8x2, expect, f32
 from snugfit.trainers.base.jit import helper, kernel
-from snugfit.trainers.base.jit.primitives import count_below16
+from snugfit.trainers.base.jit.primitives import count_below16, prefetch
 
 RANGE_SHARE = 0.1  # of the bins follow the range and not the rows, so that long tails keep some detail
 LARGE = 3e38
@@ -144,6 +144,9 @@ def _encode(
     for j in range(features.size):
         feature, row = features[j], values[j]
         table, out, base, bits = edges[feature], codes[feature], origin[feature], row.view(np.int64)
+        following = edges[features[min(j + 1, features.size - 1)]]
+        for at in range(0, min(following.size, 16 * (row.size - 1)), 16):  # a wide table's edges leave the cache
+            prefetch(following, at)
         low, high, missing, stray = np.inf, -np.inf, 0, 0
         for i in range(row.size):
             x = row[i]

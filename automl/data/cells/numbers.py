@@ -167,7 +167,8 @@ def parse_numbers(cells: Cells, columns: I32, styles: U8) -> F64x2:
     values = np.empty((len(columns), len(cells.bounds)))
     if len(rest := parse_decimals(cells, columns, styles, values.reshape(-1))):
         _parse_rest(cells, columns, styles, rest, values)
-        _parse_full_width(cells, columns, styles, rest[marked(values.reshape(-1)[rest], WORD)], values)
+        if len(words := rest[marked(values.reshape(-1)[rest], WORD)]):
+            _parse_full_width(cells, columns, styles, words, values)
     return values
 
 

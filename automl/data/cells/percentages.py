@@ -22,12 +22,5 @@ def have_percent_sign(strings: Strings) -> Array:
     return signed
 
 
-def to_points(values: F64, unsigned: Array, largest: float) -> None:
-    """Multiply the `unsigned` values by 100, unless they are too large to be fractions."""
-    chosen = unsigned & np.isfinite(values) & (values != 0)
-    if chosen.any() and 100 * np.median(np.abs(values[chosen])) <= HEADROOM * largest:
-        scale_fractions(values, chosen)
-
-
 def scale_fractions(values: F64, chosen: Array) -> None:
     values[chosen] = np.round(100 * values[chosen], DIGITS)

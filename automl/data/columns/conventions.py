@@ -3,6 +3,7 @@
 Records have no file to show these, so each is read by what the training rows show, or refused.
 """
 
+import functools
 import itertools
 import re
 import threading
@@ -16,12 +17,12 @@ from snugfit.automl.data.cells.dates import DAY_FIRST, MONTH_FIRST, Times
 from snugfit.automl.data.cells.decimals import COMMA
 from snugfit.automl.data.cells.durations import DAY
 from snugfit.automl.data.cells.numbers import parse_column
-from snugfit.automl.data.cells.percentages import scale_fractions, to_points
+from snugfit.automl.data.cells.percentages import scale_fractions
 from snugfit.automl.data.cells.strings import Strings
 from snugfit.automl.data.cells.zones import SEVERAL, zone_offsets
 from snugfit.automl.data.columns import clocks
 from snugfit.automl.data.columns.clocks import Clocks
-from snugfit.automl.data.columns.percent_units import Percentages, PlainNumbers, need_unit, without_sign
+from snugfit.automl.data.columns.percent_units import Percentages, PlainNumbers, need_unit
 from snugfit.automl.data.columns.verdict import STRAY_SHARE
 from snugfit.automl.data.sources.source import Block, CellType, Chunk, Source, Span, text_of, typed_column
 from snugfit.automl.errors import InputError
@@ -144,14 +145,20 @@ class Conventions:
         self.new_rows = new_rows  # as opposed to those that the encoder was made from
         self.notes: dict[str, str] = {}  # by column
         self._chunks = chunks
+        self._witnesses = chunks  # rows that stand for the whole file
         self._orders: dict[int, int | None] = {}
         self._clocks: dict[int, Clocks] = {}
         self._plain_numbers: dict[int, PlainNumbers] = {}
         self._looking = threading.Lock()
 
     @staticmethod
-    def of(source: Source) -> "Conventions":
-        return Conventions(lambda columns: source.chunks(Span(), columns))
+    def of(source: Source, witness: Source | None = None, notes: dict[str, str] | None = None) -> "Conventions":
+        """Of a training file. Its `witness` is a sample of it, and `notes` may be shared with other files."""
+        conventions = Conventions(functools.partial(source.chunks, Span()))
+        conventions._witnesses = functools.partial((witness or source).chunks, Span())
+        if notes is not None:
+            conventions.notes = notes
+        return conventions
 
     def _look_ahead(self, place: int, style: int) -> int | None:
         assert self._chunks
@@ -221,27 +228,29 @@ class Conventions:
         if in_minutes:
             clocks.read_as_minutes(seconds, strings)
 
+    def _plain_numbers_of_file(self, block: Block, place: int, style: int, trained: Percentages) -> PlainNumbers:
+        if self._witnesses is None:  # the block is all that there is
+            return PlainNumbers.of([block], place, style, trained)
+        with self._looking:
+            if place not in self._plain_numbers:
+                blocks = (chunk.parse() for chunk in self._witnesses(indices([place])))
+                self._plain_numbers[place] = PlainNumbers.of(blocks, place, style, trained)
+        return self._plain_numbers[place]
+
     def settle_percentages(
         self, values: F64, block: Block, place: int, name: str, style: int, trained: Percentages
     ) -> None:
-        """Put any fractions among the `values` in points."""
-        if not self.new_rows:
-            read_as_points(values, block, place, trained.largest)
-            return
+        """Put any fractions among the `values` in points. A file has one unit for the column."""
         plain = need_unit(values, block, place)
         if not plain.any():
             return
         small = plain & (np.abs(values) <= trained.largest_fraction)
-        if self._of_records or self._chunks is None:
+        if self._of_records or (self._chunks is None and self.new_rows):
             if small.any() and not trained.units_are_apart:
                 raise InputError(_unit_doubt(values, small, block, place, name))
             scale_fractions(values, small)
             return
-        with self._looking:
-            if place not in self._plain_numbers:
-                blocks = (chunk.parse() for chunk in self._chunks(indices([place])))
-                self._plain_numbers[place] = PlainNumbers.of(blocks, place, style, trained)
-        found = self._plain_numbers[place]
+        found = self._plain_numbers_of_file(block, place, style, trained)
         are_fractions = found.are_fractions()
         if are_fractions is None and small.any():
             doubt = _unit_doubt(values, small, block, place, name)
@@ -291,11 +300,6 @@ class Conventions:
                 "If the training times were in another zone, convert these to it."
             )
         return instants
-
-
-def read_as_points(values: F64, block: Block, place: int, largest: float) -> None:
-    """For a column that had percent signs in training, where `largest` was the farthest from 0."""
-    to_points(values, without_sign(block, place), largest)
 
 
 def assume_zone(instants: F64, offsets: F64, zone: str) -> bool:

@@ -82,5 +82,5 @@ def describe(schema: Schema, sources: list[Source], threads: int, progress: Prog
         entry["examples"] = texts
     if tally.cells is not None:
         _add_tallies(described, encoder, tally.cells)
-    notes = skipped_note(tally.skipped) + tally.stray_notes(encoder)
+    notes = skipped_note(tally.skipped) + tally.stray_notes(encoder) + tally.unsampled_notes(encoder)
     return {"rows": tally.rows, "skipped": dict(tally.skipped), "columns": described, "notes": notes}

@@ -1,5 +1,6 @@
 """Turns a block into features, for training and for prediction alike."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ class Observed(NamedTuple):
 
     tallies: F64x2
     strays: dict[int, str]  # the first unreadable cell, and where it is
+    left_out: Sequence[str] = ()  # keys of JSON that are no columns
 
 
 def encode(
@@ -58,7 +60,9 @@ class _Encoding:
         self.block = block
         self.sources = columns[features.column]  # where each feature's column is in the block
         self.conventions = conventions
-        self.observed = Observed(np.zeros((len(features.part), TALLIES)), strays={})
+        self.observed = Observed(
+            np.zeros((len(features.part), TALLIES)), strays={}, left_out=getattr(block, "left_out", ())
+        )
         self.texts = {column: block.strings(columns[column]) for column in encoder.texts.values()}
         self.encoded = encoder.blank(block.rows)
         self.encoded.texts[:] = [

@@ -15,7 +15,7 @@ from snugfit.automl.data.cells.numbers import WORD, marked, parse_column
 from snugfit.automl.data.cells.percentages import LARGER_SHARE, LARGEST_FRACTION
 from snugfit.automl.data.cells.strings import EXACT, Strings, loosely
 from snugfit.automl.data.columns.clocks import UNSETTLED
-from snugfit.automl.data.columns.conventions import EXAMPLE_LENGTH, Conventions, read_as_points
+from snugfit.automl.data.columns.conventions import EXAMPLE_LENGTH, Conventions
 from snugfit.automl.data.columns.encoder import BY_MEANING
 from snugfit.automl.data.columns.kinds import missing_level
 from snugfit.automl.data.columns.number_kinds import (
@@ -25,6 +25,7 @@ from snugfit.automl.data.columns.number_kinds import (
     settle_mark,
     unify_percentages,
 )
+from snugfit.automl.data.columns.percent_units import Percentages
 from snugfit.automl.data.columns.tags import read_tags, tag_cells
 from snugfit.automl.data.options import MAX_CLASSES
 from snugfit.automl.data.sources.sample import SampledText
@@ -82,19 +83,23 @@ class LabelRule:
     def holds_classes(self) -> bool:
         return not self.amounts and not self.tags
 
-    def read(self, block: Block, column: int) -> Targets:
+    def read(self, block: Block, column: int, conventions: Conventions | None = None) -> Targets:
+        """`conventions` are those of the block's file."""
         if self.tags:
             has, unknown = read_tags(tag_cells(block, column), self.tags)
             return Targets(has.T, [], unknown)
-        return self._amounts(block, column) if self.amounts else self._classes(block, column)
+        return (
+            self._amounts(block, column, conventions or Conventions()) if self.amounts else self._classes(block, column)
+        )
 
-    def _amounts(self, block: Block, column: int) -> Targets:
+    def _amounts(self, block: Block, column: int, conventions: Conventions) -> Targets:
         values = block.numbers(indices([column]), np.full(1, self.mark, np.uint8))[0]
+        span = self.median + SPREADS * self.spread * np.array([-1.0, 1.0])
         if self.mark & POINTS:
-            read_as_points(values, block, column, largest=abs(self.median) + SPREADS * self.spread)
+            trained = Percentages.around(span, typical=abs(self.median))
+            conventions.settle_percentages(values, block, column, self.name, self.mark, trained)
         if self.mark & ELAPSED:
-            span = self.median + SPREADS * self.spread * np.array([-1.0, 1.0])
-            Conventions().settle_clocks(values, block, column, self.name, self.first_field, span)
+            conventions.settle_clocks(values, block, column, self.name, self.first_field, span)
         stray = None
         if (words := marked(values, WORD)).any():
             row = int(words.argmax())

@@ -10,10 +10,11 @@ from snugfit.automl.data.cells.booleans import TRUTHS, are_booleans, truth_of
 from snugfit.automl.data.cells.decimals import BOOLEANS, COMMA, ELAPSED, POINT, POINTS, SURVEY
 from snugfit.automl.data.cells.keys import KeyIndex
 from snugfit.automl.data.cells.numbers import CODE, GROUPED, NO_NUMBER, WORD, marked, parse_column
-from snugfit.automl.data.cells.percentages import have_percent_sign, to_points
+from snugfit.automl.data.cells.percentages import have_percent_sign, scale_fractions
 from snugfit.automl.data.cells.strings import FOR_CATEGORIES
 from snugfit.automl.data.columns import clocks
 from snugfit.automl.data.columns.encoder import LARGEST_FINE, MAGNITUDE, NUMBER, WORDS, magnitudes
+from snugfit.automl.data.columns.percent_units import Percentages, PlainNumbers
 from snugfit.automl.data.columns.verdict import STRAY_SHARE, Part, Verdict, glance
 from snugfit.automl.data.sources.sample import OPENING, SampledText
 from snugfit.automl.data.sources.source import Source
@@ -117,7 +118,17 @@ def unify_percentages(text: SampledText, values: F64) -> int:
     signed = have_percent_sign(text.openings) & np.isfinite(values)
     if np.count_nonzero(signed) <= STRAY_SHARE * count_numbers(values):
         return 0
-    to_points(values, ~signed, largest=np.abs(values[signed]).max())
+    sizes = np.abs(values[signed])
+    typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
+    trained = Percentages.around(np.array([values[signed].min(), values[signed].max()]), typical)
+    plain = ~signed & np.isfinite(values) & (values != 0)
+    for file in np.unique(text.files[plain]).tolist():  # as the file will be read, in `Conventions`
+        own = text.files == file
+        found = PlainNumbers(trained, others=int(np.count_nonzero(signed & own)))
+        found.add(np.abs(values[plain & own]))
+        are_fractions = found.are_fractions()
+        if are_fractions or (are_fractions is None and found.others <= found.count):  # a workbook, or else refused
+            scale_fractions(values, plain & own)
     return POINTS
 
 

@@ -23,17 +23,22 @@ class Percentages(NamedTuple):
     largest: float
 
     @staticmethod
-    def of(span: F64, centres: Array, shares: Array) -> "Percentages":
-        """`shares` are those of the rows in the bins with these `centres`. A very wide table has none."""
+    def around(span: F64, typical: float) -> "Percentages":
+        """Without a `typical` size, the middle of the span's is taken."""
         low, high = span.tolist()
         largest = max(abs(low), abs(high))
-        typical = largest / 2
+        return Percentages(least=max(low, -high, 0.0), typical=typical or largest / 2, largest=largest)
+
+    @staticmethod
+    def of(span: F64, centres: Array, shares: Array) -> "Percentages":
+        """`shares` are those of the rows in the bins with these `centres`. A very wide table has none."""
+        typical = 0.0
         if len(shares) == len(centres) and (filled := (shares > 0) & (centres != 0)).any():
             sizes = np.abs(centres[filled])
             order = sizes.argsort()
             below = np.cumsum(shares[filled][order], dtype=float)
             typical = float(sizes[order][below.searchsorted(below[-1] / 2)])
-        return Percentages(least=max(low, -high, 0.0), typical=typical, largest=largest)
+        return Percentages.around(span, typical)
 
     @property
     def largest_fraction(self) -> float:
@@ -75,11 +80,11 @@ class PlainNumbers:
         for block in blocks:
             values = block.numbers(indices([place]), np.full(1, style, np.uint8))[0]
             sizes = np.abs(values[need_unit(values, block, place)])
-            found._add(sizes)
+            found.add(sizes)
             found.others += int(np.count_nonzero(marked(values, WORD) | ~without_sign(block, place)))
         return found
 
-    def _add(self, sizes: F64) -> None:
+    def add(self, sizes: F64) -> None:
         self.count += len(sizes)
         self.too_large += int(np.count_nonzero(sizes > self.trained.largest_fraction))
         self.like_points += int(np.count_nonzero(sizes >= self.trained.typical / DRIFT))

@@ -26,9 +26,11 @@ from snugfit.automl.data.options import TAGS, ReadOptions
 from snugfit.automl.data.sources.libsvm import PAIRS
 from snugfit.automl.data.sources.matching import Columns
 from snugfit.automl.data.sources.sample import Sample, SampledText
+from snugfit.automl.data.sources.source import BLOCK_CELLS
 from snugfit.automl.errors import InputError
 from snugfit.automl.storage import read_archive, write_archive
-from snugfit.trainers.base.arrays import Array, F64x2, indices
+from snugfit.trainers.base.arrays import I32, Array, F64x2, indices
+from snugfit.trainers.base.threads import in_order
 
 MOST_WITNESSES = 200  # columns that are asked for the file's decimal mark
 HEAD_ROWS = 40  # if so many numbers all have three decimals or fewer, their points may mark thousands
@@ -137,25 +139,32 @@ class _Inference:
     def _no_rows(self) -> InputError:
         return InputError(f"{self.source.name} has a header but no rows.")
 
-    def add_plain_numbers(self) -> None:
+    def _add_if_plain(self, columns: I32, values: F64x2) -> tuple[list[int], list[int]]:
+        """Returns the hard columns, and the plain ones that have fractions. Any thread may call it."""
+        has_marks = (values.view(np.int64) >= WORD).any(axis=1)
+        plain = ~has_marks & ~np.isnan(values).all(axis=1) & ~are_integer_dates(values) & ~are_extreme(values)
+        fractional = (values > np.floor(values)).any(axis=1)
         separator = self.source.separator
-        commas_possible = separator is not None and (separator != "," or self.options.dialect.decimal == ",")
+        if separator is not None and (separator != "," or self.options.dialect.decimal == ","):
+            plain &= ~(fractional & _may_be_thousands(values))  # 1.234 may be a thousand: they wait for the mark
+        for column in columns[plain].tolist():
+            self.builder.kinds[column] = "number"
+            self.builder.reasons[column] = "numbers"
+        part = Part(NUMBER, POINT, values if plain.all() else values[plain])
+        self.builder.add_numbers(columns[plain], part, self.droppable[columns[plain]])
+        return columns[~plain].tolist(), columns[plain & fractional].tolist()
+
+    def add_plain_numbers(self) -> None:
+        """A few columns at a time, so that the arrays on the way are small enough to be used again."""
         free = [c for c in range(len(self.sample.names)) if c not in self.aside and c not in self.hints]
         for group, values in self.sample.numbers(indices(free), POINT | SURVEY | POINTS):
             if not values.shape[1]:
                 raise self._no_rows()
-            has_marks = (values.view(np.int64) >= WORD).any(axis=1)
-            plain = ~has_marks & ~np.isnan(values).all(axis=1) & ~are_integer_dates(values) & ~are_extreme(values)
-            fractional = (values > np.floor(values)).any(axis=1)
-            if commas_possible:  # 1.234 is then a thousand, so such columns wait until the mark is known
-                plain &= ~(fractional & _may_be_thousands(values))
-            self.hard += group[~plain].tolist()
-            self.with_points += group[plain & fractional].tolist()
-            for column in group[plain].tolist():
-                self.builder.kinds[column] = "number"
-                self.builder.reasons[column] = "numbers"
-            part = Part(NUMBER, POINT, values if plain.all() else values[plain])
-            self.builder.add_numbers(group[plain], part, self.droppable[group[plain]])
+            step = max(BLOCK_CELLS // values.shape[1], 1)
+            parts = [(group[at : at + step], values[at : at + step]) for at in range(0, len(group), step)]
+            for hard, with_points in in_order(lambda part: self._add_if_plain(*part), parts, self.sample.threads):
+                self.hard += hard
+                self.with_points += with_points
 
     def add_vectors(self) -> None:
         unhinted = indices([column for column in self.hard if self.hints.get(column) in (None, "number")])

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from snugfit.automl.data.cells.binning import HIGH, LOW, MISSING, STRAY, TALLIES
-from snugfit.automl.data.columns.encoder import ENTRY, Encoder
+from snugfit.automl.data.cells.binning import HIGH, LOW, MISSING, OUTSIDE, STRAY, TALLIES
+from snugfit.automl.data.columns.encoder import CATEGORY, ENTRY, Encoder
 from snugfit.automl.data.columns.encoding import Observed
+from snugfit.automl.data.sources.names import listed
 from snugfit.automl.units import counted
 from snugfit.trainers.base.arrays import F64x2
 from snugfit.trainers.base.jit import kernel
 
 MOST_NOTES = 10
 MOST_EXAMPLES = 100
+NOTED_UNKNOWN_SHARE = 0.002  # of the rows. A sample misses so many only where equal values lie together.
 
 
 @kernel
@@ -30,6 +32,7 @@ class Tally:
     skipped: Counter[str] = field(default_factory=Counter)
     cells: F64x2 | None = None  # by feature
     strays: dict[int, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)  # the first keys of JSON that are no columns
 
     def add(self, rows: int, skipped: Counter[str], observed: Observed) -> None:
         self.rows += rows
@@ -37,6 +40,8 @@ class Tally:
             self.skipped.update(skipped)
         if len(self.strays) < MOST_EXAMPLES:
             self.strays = observed.strays | self.strays
+        if observed.left_out:
+            self.left_out = list(dict.fromkeys([*self.left_out, *observed.left_out]))[:MOST_EXAMPLES]
         if self.cells is None:
             self.cells = observed.tallies.copy()
         else:
@@ -55,6 +60,18 @@ class Tally:
             notes.append(f"{counted(len(troubled) - MOST_NOTES, 'more column')} with such cells.")
         return notes
 
+    def unsampled_notes(self, encoder: Encoder) -> list[str]:
+        """On what the training rows have, and their sample lacked."""
+        notes = left_out_note(self.left_out)
+        if self.cells is not None:
+            unknown = self.cells[:, OUTSIDE] * ((encoder.features.part == CATEGORY) & (encoder.features.keyed == 0))
+            for place in np.flatnonzero(unknown > NOTED_UNKNOWN_SHARE * self.rows)[:MOST_NOTES].tolist():
+                notes.append(
+                    f"Column {encoder.name_at(place)!r}: {counted(int(unknown[place]), 'cell')} with values that a "
+                    "sample of the rows lacked. They count as one rare value."
+                )
+        return notes
+
     def _stray_note(self, encoder: Encoder, place: int) -> str:
         assert self.cells is not None
         cells = counted(int(self.cells[place, STRAY]), "cell")
@@ -68,6 +85,10 @@ def held(encoder: Encoder, place: int) -> str:
         width = encoder.widths.get(encoder.name_at(place))
         return f"{width}-number vector" if width else "vector"
     return "date" if encoder.features.is_date[place] else "number"
+
+
+def left_out_note(keys: list[str]) -> list[str]:
+    return [f"Keys too rare to turn up in a sample of the rows are left out: {listed(keys)}."] if keys else []
 
 
 def skipped_note(skipped: dict[str, int]) -> list[str]:

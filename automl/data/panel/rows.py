@@ -203,7 +203,7 @@ class RowReader:
         records["value"] = np.nan
         unreadable = None
         if self.labelled:
-            values, _, unreadable = roles.label.read(block, places[roles.label.name])
+            values, _, unreadable = roles.label.read(block, places[roles.label.name], conventions)
             if (huge := np.abs(values) > LARGEST_VALUE).any():
                 raise InputError(f"{block.locate(int(huge.argmax()))}: {roles.label.name!r} is past {LARGEST_VALUE:g}.")
             records["value"] = values

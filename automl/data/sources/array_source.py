@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from snugfit.automl.data.sources.source import (
     Progress,
     Scan,
     Span,
+    Wanted,
     even_spans,
     unique_names,
 )
@@ -123,18 +123,20 @@ class NpySource:
                     file.readinto(part.view(np.uint8).data)  # type: ignore[attr-defined]
                 yield ArrayBlock(self.name, start, matrix)
 
-    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
+    def scan(self, wanted: Wanted, progress: Progress) -> Scan:
         sample = self
-        if share < 1:
+        if wanted.share < 1:
             sampled = 0
-            with sample_path.open("wb") as file:
+            with wanted.sample_path.open("wb") as file:
                 for block in self._blocks(Span()):
-                    chosen = block.matrix[row_draws(seed, block.start, block.rows) < share]
+                    chosen = block.matrix[row_draws(wanted.seed, block.start, block.rows) < wanted.share]
                     sampled += len(chosen)
                     file.write(chosen.tobytes())
                     progress(block.matrix.nbytes)
-            sample = replace(self, path=str(sample_path), size=0, estimated_rows=sampled, by_column=False, start=0)
-        spans = even_spans(self.estimated_rows, self.size, span_size)
+            sample = replace(
+                self, path=str(wanted.sample_path), size=0, estimated_rows=sampled, by_column=False, start=0
+            )
+        spans = even_spans(self.estimated_rows, self.size, wanted.span_size)
         return Scan(self, sample, spans, rows=self.estimated_rows, sample_rows=sample.estimated_rows)
 
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:

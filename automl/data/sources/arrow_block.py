@@ -1,7 +1,7 @@
 """Arrow's typed columns as a block."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -238,6 +238,7 @@ class ArrowBlock:
     arrays: dict[int, Any]  # by column
     skipped: Counter[str] = field(default_factory=Counter)
     handwritten: bool = False  # people typed its strings, so N/A among them is no value
+    left_out: Sequence[str] = ()  # keys of JSON that its rows have, and that are no columns
 
     def __post_init__(self) -> None:
         self.arrays = {

@@ -1,9 +1,11 @@
 """Parquet files, Arrow files and spools as a source."""
 
 import contextlib
+import itertools
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -15,13 +17,14 @@ from snugfit.automl.data.sources import spool
 from snugfit.automl.data.sources.arrow_block import ArrowBlock, batch_blocks
 from snugfit.automl.data.sources.files import is_remote, open_binary, size_of
 from snugfit.automl.data.sources.names import shared_names
-from snugfit.automl.data.sources.source import Chunk, Progress, Scan, Span, even_spans
+from snugfit.automl.data.sources.source import Chunk, Progress, Scan, Span, Wanted, even_spans
 from snugfit.automl.errors import InputError
 from snugfit.trainers.base.arrays import I32
-from snugfit.trainers.base.draws import row_draws
+from snugfit.trainers.base.draws import row_draws, subseed
 
 Form = Literal["parquet", "file", "stream", "spool"]
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+SAMPLED_GROUPS = 512  # of the whole input, if it has many more. In a sorted table, each is worth about one row.
 MOST_WAITING_ARRAYS = 20_000  # of the sample, before they are joined and written; each takes about 400 bytes
 MOST_WAITING_BATCHES = 32  # their small buffers, strewn among large ones, keep freed memory from being reused
 
@@ -126,10 +129,10 @@ class ArrowSource:
         with self._reader(places) as reader:
             yield from map(reader.get_batch, range(reader.num_record_batches)) if self.form == "file" else reader
 
-    def _stored_blocks(self, span: Span, places: list[int]) -> Iterator[ArrowBlock]:
+    def _stored_blocks(self, groups: Sequence[int], places: list[int]) -> Iterator[ArrowBlock]:
         """Their arrays are keyed by place in the file."""
-        start = self.first_row + sum(self.counts[: span.start])
         if self.form != "parquet":
+            start = self.first_row
             for batch in self._ipc_batches(places):
                 yield from batch_blocks(self.name, start, batch, {place: at for at, place in enumerate(places)})
                 start += batch.num_rows
@@ -137,17 +140,19 @@ class ArrowSource:
         from snugfit.automl.data.sources.parquet import RowGroups
 
         with self._reader() as reader:
-            groups = RowGroups(reader, places, self.scratch)
-            for group in range(len(self.counts))[span.start : span.stop]:
-                for arrays in groups.batches(group):
+            stored = RowGroups(reader, places, self.scratch)
+            starts = list(itertools.accumulate(self.counts, initial=self.first_row))
+            for group in groups:
+                start = starts[group]
+                for arrays in stored.batches(group):
                     yield ArrowBlock(self.name, start, len(arrays[0]), dict(zip(places, arrays, strict=True)))
                     start += len(arrays[0])
 
-    def _blocks(self, span: Span, columns: list[int]) -> Iterator[ArrowBlock]:
+    def _blocks(self, groups: Sequence[int], columns: list[int]) -> Iterator[ArrowBlock]:
         if not self.estimated_rows:
             return
         places = [self.places[column] for column in columns] if self.places else columns
-        for block in self._stored_blocks(span, places):
+        for block in self._stored_blocks(groups, places):
             arrays = {
                 column: self._typed(block.arrays[place], place) for column, place in zip(columns, places, strict=True)
             }
@@ -159,19 +164,22 @@ class ArrowSource:
             return array if pa.types.is_nested(getattr(array, "storage", array).type) else array.dictionary_encode()
         return spool.widened(array, self.types[place]) if self.types else array
 
-    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
+    def scan(self, wanted: Wanted, progress: Progress) -> Scan:
         rows = self.estimated_rows
-        spans = even_spans(len(self.counts), self.size, span_size)
-        if share >= 1 or not rows:
+        spans = even_spans(len(self.counts), self.size, wanted.span_size)
+        if wanted.share >= 1 or not rows:
             progress(self.size)
             return Scan(self, self, spans, rows, rows)
         sampled = 0
-        with pa.OSFile(str(sample_path), "wb") as file:
-            for batch in _joined(self._picks(share, seed, progress), most=min(int(1 / share), MOST_WAITING_BATCHES)):
+        groups = self._sampled_groups(wanted)
+        share = wanted.share * len(self.counts) / len(groups)
+        picks = self._picks(groups, share, wanted.seed, progress)
+        with pa.OSFile(str(wanted.sample_path), "wb") as file:
+            for batch in _joined(picks, most=min(int(1 / share), MOST_WAITING_BATCHES)):
                 spool.write_batch(file, batch)
                 sampled += batch.num_rows
         sample = ArrowSource(
-            path=str(sample_path),
+            path=str(wanted.sample_path),
             name=self.name,
             size=self.size,
             form="spool",
@@ -182,15 +190,28 @@ class ArrowSource:
         )
         return Scan(self, sample, spans, rows, sampled)
 
-    def _picks(self, share: float, seed: int, progress: Progress) -> Iterator[Any]:
-        for block in self._blocks(Span(), list(range(len(self.columns)))):
+    def _sampled_groups(self, wanted: Wanted) -> Sequence[int]:
+        """One at random from each stretch of row groups, or all. Within a group, Arrow cannot seek."""
+        total = len(self.counts)
+        part = self.size / wanted.input_size if wanted.input_size else math.inf
+        count = math.ceil(min(max(SAMPLED_GROUPS * part, wanted.share * total), total))
+        if 2 * count > total:
+            return range(total)
+        edges = np.arange(count + 1) * total // count
+        draws = row_draws(subseed(wanted.seed, total), 0, count).astype(float)
+        return [int(group) for group in edges[:-1] + draws * np.diff(edges)]
+
+    def _picks(self, groups: Sequence[int], share: float, seed: int, progress: Progress) -> Iterator[Any]:
+        rows = sum(self.counts[group] for group in groups)
+        for block in self._blocks(groups, list(range(len(self.columns)))):
             picks = np.flatnonzero(row_draws(seed, block.start - self.first_row, block.rows) < share)
             batch = pa.RecordBatch.from_arrays(list(block.arrays.values()), self.columns)
             yield batch.take(pa.Array.from_buffers(pa.int64(), len(picks), [None, pa.py_buffer(picks)]))
-            progress(self.size * block.rows / self.estimated_rows)
+            progress(self.size * block.rows / rows)
 
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
-        for block in self._blocks(span, sorted(set(columns.tolist())) or [0]):
+        groups = range(len(self.counts))[span.start : span.stop]
+        for block in self._blocks(groups, sorted(set(columns.tolist())) or [0]):
             yield Chunk.of(block, self.size * block.rows / self.estimated_rows)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +14,21 @@ from snugfit.automl.data.cells.strings import PADDING, buffer, buffer_of
 from snugfit.automl.data.options import MAX_ROW_BYTES, Dialect
 from snugfit.automl.data.sources.csv_layout import Layout, find_layout, layout_of_lines
 from snugfit.automl.data.sources.csv_rows import CAUSES, NOTE, CsvBlock, RowRules
+from snugfit.automl.data.sources.files import is_remote, open_binary
 from snugfit.automl.data.sources.separators import HEAD_ROWS
-from snugfit.automl.data.sources.source import BLOCK_CELLS, MOST_BLOCK_ROWS, Chunk, Progress, Scan, Span
+from snugfit.automl.data.sources.source import (
+    BLOCK_CELLS,
+    MOST_BLOCK_ROWS,
+    Chunk,
+    Progress,
+    Reached,
+    Scan,
+    Span,
+    Wanted,
+)
 from snugfit.automl.data.sources.text_stream import TextStream, open_text
-from snugfit.automl.data.sources.tokenizer import DATA, STATUS, WHOLE_LINES, Tokens, copy_rows, tokenize
+from snugfit.automl.data.sources.tokenizer import DATA, FIELDS, STATUS, WHOLE_LINES, Tokens, copy_rows, tokenize
+from snugfit.automl.data.sources.windows import Windows, window_stride
 from snugfit.automl.errors import InputError
 from snugfit.automl.units import format_size
 from snugfit.trainers.base.arrays import I32, U8, indices
@@ -27,6 +39,10 @@ FIRST_READ = 2**16
 FEWEST_JUDGED_ROWS = 4  # if rows are so long that fewer than HEAD_ROWS fit in a read
 LEAST_BLOCK_ROWS = 8
 WIDE = 1000  # columns; more is read at once of such a table, so that several rows share a look at the bins
+LEAST_SOUGHT_BYTES = 2 * FIRST_READ  # of a file; much of a smaller one has been read to open it
+MOST_SOUGHT_SHARE = 0.25  # windows and their margins would otherwise take most of the file
+MOST_RAGGED_SHARE = 0.005  # of the rows in windows. More may be lines from within quoted cells.
+SURE_ROWS = 100  # windows that should hold so many rows do not hold under half of that by chance
 
 
 class Piece(NamedTuple):
@@ -39,6 +55,10 @@ class Piece(NamedTuple):
     line: int
     last: bool
     size: float  # as stored
+
+    @property
+    def reached(self) -> Reached:
+        return Reached(self.offset + self.rows.consumed - self.start, self.line + self.rows.lines)
 
 
 class _Head(NamedTuple):
@@ -67,6 +87,14 @@ def _read_head(stream: TextStream) -> _Head:
         if enough or filled < wanted or wanted > MAX_ROW_BYTES:
             return _Head(data, filled, filled < wanted)
         wanted = min(4 * wanted, MAX_ROW_BYTES + READ_BYTES)
+
+
+def _is_utf8(text: bytes) -> bool:
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _text_size(stream: TextStream, read: int) -> float:
@@ -119,11 +147,14 @@ class CsvSource:
     def separator(self) -> str:
         return self.layout.separator
 
-    def _stream(self) -> contextlib.AbstractContextManager[TextStream]:
-        return open_text(self.path, self.name, self.encoding, None if self.is_sample else self.size)
+    def _stream(self, span: Span) -> contextlib.AbstractContextManager[TextStream]:
+        """A guessed span counts bytes of the file, so it cannot switch to another encoding on the way."""
+        encoding = self.encoding or ("utf-8" if span.is_guess else None)
+        return open_text(self.path, self.name, encoding, None if self.is_sample else self.size)
 
     def pieces(self, span: Span, most_rows: int | None = None, read_bytes: int | None = None) -> Iterator[Piece]:
-        with self._stream() as stream:
+        """Of the rows that start within the span."""
+        with self._stream(span) as stream:
             yield from self._pieces(stream, span, most_rows, read_bytes)
 
     def _pieces(
@@ -132,28 +163,26 @@ class CsvSource:
         offset, line = (span.start, span.line) if span.start else (self.layout.start, self.layout.line)
         stream.skip_to(offset)
         most_rows = most_rows or int(np.clip(BLOCK_CELLS // len(self.columns), LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS))
-        read_bytes = read_bytes or READ_BYTES * (4 if len(self.columns) > WIDE else 2)
+        read_bytes = read_bytes or READ_BYTES * (3 if len(self.columns) > WIDE else 2)
         most_bytes = stream.stored_size + 1 if stream.is_direct else MAX_ROW_BYTES
         rest = buffer(0)[:0]  # the start of a row that the last read cut
         stored = stream.stored_position
-        ended = False
-        while not ended:
+        at_end = False
+        while not at_end and (span.stop is None or offset < span.stop):
             if len(rest) > MAX_ROW_BYTES + READ_BYTES:
-                raise _too_long(self.name, line)
+                raise _too_long(span.called(self.name), line)
             wanted = min(max(read_bytes, len(rest)), MAX_ROW_BYTES + 2 * READ_BYTES - len(rest), most_bytes)
-            if span.stop is not None:  # one byte more tells whether the file ends with the span
-                wanted = min(wanted, span.stop - offset - len(rest) + 1)
+            limit = None if span.stop is None else span.stop - offset
+            if limit is not None and limit >= len(rest):  # one byte more tells whether the file ends with the span
+                wanted = min(wanted, limit - len(rest) + 1)
             data = buffer(len(rest) + wanted)
             data[: len(rest)] = rest
             stop = len(rest) + stream.fill(data[len(rest) : -PADDING])
             at_end = stop < len(rest) + wanted
-            ended = at_end or (span.stop is not None and offset + stop > span.stop)
-            if ended and not at_end:
-                stop -= 1
             per_byte = (stream.stored_position - stored) / max(stop - len(rest), 1)
             stored = stream.stored_position
             start = 0
-            while (rows := tokenize(data, start, stop, self.separator, 0, most_rows, ended)).consumed > start:
+            while (rows := tokenize(data, start, stop, self.separator, 0, most_rows, at_end, limit)).consumed > start:
                 length = rows.consumed - start
                 yield Piece(data, start, rows, offset, line, at_end and rows.consumed == stop, length * per_byte)
                 start = rows.consumed
@@ -161,56 +190,103 @@ class CsvSource:
                 line += rows.lines
             rest = data[start:stop]
 
-    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
+    def scan(self, wanted: Wanted, progress: Progress) -> Scan:
+        stride = window_stride(wanted.input_size, is_remote(self.path))
+        if stride and self._is_worth_seeking(wanted) and (scan := self._scan_by_seeking(wanted, stride)):
+            progress(self.size)
+            return scan
+        return self._scan_in_full(wanted, progress)
+
+    def _is_worth_seeking(self, wanted: Wanted) -> bool:
+        if self.size - self.layout.start < LEAST_SOUGHT_BYTES or wanted.share > MOST_SOUGHT_SHARE:
+            return False
+        with self._stream(Span()) as stream:
+            return stream.is_direct
+
+    def _scan_by_seeking(self, wanted: Wanted, stride: float) -> Scan | None:
+        """None if what the windows hold cannot be trusted."""
+        with open_binary(self.path, in_order=False) as file, wanted.sample_path.open("wb", READ_BYTES) as copy:
+            windows = Windows(file, self.size, self.layout)
+            for text in windows.draw(wanted.share, stride, wanted.seed):
+                if not _is_utf8(text):
+                    return None
+                copy.write(text)
+            copied = copy.tell()
+            count = math.ceil(self.size / wanted.span_size)
+            cuts = (number * self.size // count for number in range(1, count))
+            guesses = {windows.next_row(cut) for cut in cuts if cut > self.layout.start}
+        sample = self._copy_at(wanted.sample_path)
+        sampled, ragged = sample._count_rows()
+        lacks_rows = wanted.share * self.estimated_rows > SURE_ROWS and 2 * copied < wanted.share * self.size
+        if ragged > MOST_RAGGED_SHARE * sampled or lacks_rows:
+            return None
+        starts = [0, *sorted(guess for guess in guesses if guess and guess < self.size)]
+        spans = self._ended([Span(start, is_guess=len(starts) > 1) for start in starts])
+        return Scan(self, sample, spans, round(sampled / wanted.share), sampled, is_text=True)
+
+    def _count_rows(self) -> tuple[int, int]:
+        """All, and those that are short or bad."""
+        count = ragged = 0
+        for piece in self.pieces(Span()):
+            rows = self._tokens(piece).rows
+            count += len(rows)
+            ragged += int(np.count_nonzero((rows[:, FIELDS] < len(self.columns)) | (rows[:, STATUS] != DATA)))
+        return count, ragged
+
+    def _ended(self, spans: list[Span]) -> list[Span]:
+        stops = [*(span.start for span in spans[1:]), None]
+        return [
+            span._replace(stop=stop, size=(stop or self.size) - span.start)
+            for span, stop in zip(spans, stops, strict=True)
+        ]
+
+    def _scan_in_full(self, wanted: Wanted, progress: Progress) -> Scan:
         starts = [Span()]
-        rows = sampled = text_bytes = 0
-        with self._stream() as stream, contextlib.ExitStack() as stack:
-            sample = stack.enter_context(sample_path.open("wb")) if share < 1 else None
+        rows = sampled = 0
+        with self._stream(Span()) as stream, contextlib.ExitStack() as stack:
+            sample = stack.enter_context(wanted.sample_path.open("wb")) if wanted.share < 1 else None
             for piece in self._pieces(stream, Span()):
-                if piece.offset - starts[-1].start >= span_size:
+                if piece.offset - starts[-1].start >= wanted.span_size:
                     starts.append(Span(start=piece.offset, line=piece.line))
                 found = piece.rows.rows
                 length = piece.rows.consumed - piece.start
-                drawn = row_draws(seed, rows, len(found)) < share
+                drawn = row_draws(wanted.seed, rows, len(found)) < wanted.share
                 picks = indices(np.flatnonzero(drawn & (found[:, STATUS] == DATA)))
                 if sample and len(picks):
                     copy = buffer(length)
                     sample.write(copy[: copy_rows(piece.data, found, picks, copy)].data)
                 rows += len(found)
                 sampled += len(picks)
-                text_bytes = piece.offset + length
                 progress(piece.size)
             scanned = self if stream.encoding == self.encoding else replace(self, encoding=stream.encoding)
             if not stream.is_direct:
                 del starts[1:]
-        stops = [*(span.start for span in starts[1:]), None]
-        spans = [
-            span._replace(stop=stop, size=(stop or self.size) - span.start)
-            for span, stop in zip(starts, stops, strict=True)
-        ]
-        return Scan(scanned, self._copy_at(sample_path) if sample else scanned, spans, rows, sampled, text_bytes)
+        sample_source = self._copy_at(wanted.sample_path) if sample else scanned
+        return Scan(scanned, sample_source, self._ended(starts), rows, sampled, is_text=True)
 
     def _copy_at(self, path: Path) -> "CsvSource":
         layout = replace(self.layout, opening=b"", titles=0)
         return replace(self, path=str(path), layout=layout, encoding="utf-8", skip_bad_rows=True, is_sample=True)
 
-    def _rules(self, every_row: bool) -> RowRules:
+    def _rules(self, name: str, every_row: bool) -> RowRules:
         layout = self.layout
         header = tokenize(buffer_of(layout.header), 0, len(layout.header), self.separator, len(self.columns), 1).cells
-        return RowRules(self.name, header, layout.dense, self.skip_bad_rows, every_row)
+        return RowRules(name, header, layout.dense, self.skip_bad_rows, every_row)
+
+    def _tokens(self, piece: Piece) -> Tokens:
+        width, rows = len(self.columns), len(piece.rows.rows)
+        return tokenize(piece.data, piece.start, piece.rows.consumed, self.separator, width, rows)
 
     def _parse(self, rules: RowRules, piece: Piece) -> CsvBlock:
-        width, rows = len(self.columns), len(piece.rows.rows)
-        tokens = tokenize(piece.data, piece.start, piece.rows.consumed, self.separator, width, rows)
-        block = rules.block(tokens, piece.line, last=piece.last and not self.is_sample)
+        block = rules.block(self._tokens(piece), piece.line, last=piece.last and not self.is_sample)
         if self.layout.titles and piece.offset == self.layout.start:
             block.skipped[CAUSES[NOTE]] += self.layout.titles
         return block
 
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
-        rules = self._rules(every_row)
+        rules = self._rules(span.called(self.name), every_row)
         for piece in self.pieces(span):
-            yield Chunk(functools.partial(self._parse, rules, piece), piece.size)
+            yield Chunk(functools.partial(self._parse, rules, piece), piece.size, piece.reached)
 
     def blocks(self, every_row: bool) -> Iterator[CsvBlock]:
-        return map(functools.partial(self._parse, self._rules(every_row)), self.pieces(Span()))
+        return map(functools.partial(self._parse, self._rules(self.name, every_row)), self.pieces(Span()))

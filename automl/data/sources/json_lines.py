@@ -6,7 +6,6 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from snugfit.automl.data.sources.csv_rows import BAD
 from snugfit.automl.data.sources.csv_source import CsvSource, Piece
 from snugfit.automl.data.sources.json_tokenizer import BLANK, BROKEN, OBJECT, Keys, Values, make_keys, split_objects
 from snugfit.automl.data.sources.names import shared_names
-from snugfit.automl.data.sources.source import BLOCK_CELLS, MOST_BLOCK_ROWS, Block, Chunk, Progress, Scan, Span
+from snugfit.automl.data.sources.source import BLOCK_CELLS, MOST_BLOCK_ROWS, Block, Chunk, Progress, Scan, Span, Wanted
 from snugfit.automl.data.sources.tokenizer import LINE
 from snugfit.automl.errors import InputError
 from snugfit.trainers.base.arrays import I32, U8, Array
@@ -82,25 +81,45 @@ class JsonLinesSource:
         slots = {column: slot for slot, column in enumerate(columns)}
         return make_keys(list(self.spellings), [slots.get(column, -1) for column in self.spellings.values()])
 
-    def _with_keys_of(self, piece: Piece) -> "JsonLinesSource":
-        source = self
+    def _new_spellings(self, piece: Piece) -> list[bytes]:
+        """Of keys, in the order of their first use."""
+        known = dict.fromkeys(self.spellings)
         rows = piece.rows.rows
-        while len((found := split_objects(piece.data, rows, source._table([]), 0)).strangers):
+        while len((found := split_objects(piece.data, rows, make_keys(list(known), [-1] * len(known)), 0)).strangers):
             if (found.lines != OBJECT).any():  # what looks like a key there may be anything
                 rows = rows[found.lines == OBJECT]
                 continue
-            columns = {key: column for column, key in enumerate(source.keys)}
-            spellings = dict(source.spellings)
             content = piece.data.data
-            for spelling in dict.fromkeys(bytes(content[start:stop]) for start, stop in found.strangers.tolist()):
-                spellings[spelling] = columns.setdefault(_decoded(spelling), len(columns))
-            if len(columns) > MAX_COLUMNS:
+            known |= dict.fromkeys(bytes(content[start:stop]) for start, stop in found.strangers.tolist())
+            if len(known) > MAX_COLUMNS:
                 raise InputError(f"{self.name} has more than {MAX_COLUMNS:,} different keys, the limit of columns.")
-            source = replace(source, keys=tuple(columns), spellings=spellings)
-        return source
+        return list(known)[len(self.spellings) :]
 
-    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
-        scan = self.lines.scan(share, seed, span_size, sample_path, progress)
+    def _with_keys_of(self, piece: Piece) -> "JsonLinesSource":
+        columns = {key: column for column, key in enumerate(self.keys)}
+        new = {own: columns.setdefault(_decoded(own), len(columns)) for own in self._new_spellings(piece)}
+        return replace(self, keys=tuple(columns), spellings=self.spellings | new) if new else self
+
+    def _with_spellings_of(self, piece: Piece) -> tuple["JsonLinesSource", list[str]]:
+        """A key that is new to the file may still be a column: another file had it, or it had other escapes here.
+
+        The keys that are no columns are returned too.
+        """
+        spelled = set(self.spellings.values())
+        exact = {key: column for column, key in enumerate(self.keys)}
+        loose = {loosely(key): column for key, column in exact.items() if column not in spelled}
+        spellings = dict(self.spellings)
+        left_out = []
+        for spelling in self._new_spellings(piece):
+            key = _decoded(spelling)
+            if (column := exact.get(key, loose.get(loosely(key)))) is None:
+                left_out.append(key)
+            else:
+                spellings[spelling] = column
+        return replace(self, spellings=spellings), left_out
+
+    def scan(self, wanted: Wanted, progress: Progress) -> Scan:
+        scan = self.lines.scan(wanted, progress)
         assert isinstance(scan.source, CsvSource) and isinstance(scan.sample, CsvSource)
         source = replace(self, lines=scan.source)
         for piece in scan.sample.pieces(Span(), MOST_BLOCK_ROWS):
@@ -112,18 +131,23 @@ class JsonLinesSource:
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
         wanted = sorted(set(columns.tolist()))
         usual_kinds = np.frombuffer(self.usual_kinds.ljust(len(self.keys), b"\0"), np.uint8)[wanted]
-        parse = functools.partial(self._parse, self._table(wanted), wanted, usual_kinds)
+        parse = functools.partial(self._parse, span.called(self.name), self._table(wanted), wanted, usual_kinds)
         read_bytes = int(np.clip(context.room // READ_SHARE, LEAST_READ, MOST_READ))
         for piece in self.lines.pieces(span, _block_rows(len(wanted)), read_bytes):
-            yield Chunk(functools.partial(parse, piece), piece.size)
+            yield Chunk(functools.partial(parse, piece), piece.size, piece.reached)
 
-    def _parse(self, keys: Keys, columns: list[int], usual_kinds: U8, piece: Piece) -> Block:
+    def _parse(self, name: str, keys: Keys, columns: list[int], usual_kinds: U8, piece: Piece) -> Block:
         from snugfit.automl.data.sources.arrow_block import ArrowBlock
         from snugfit.automl.data.sources.json_columns import BrokenValues, typed_arrays
 
         values = split_objects(piece.data, piece.rows.rows, keys, len(columns))
+        left_out: list[str] = []
+        if len(values.strangers):
+            source, left_out = self._with_spellings_of(piece)
+            if len(source.spellings) > len(self.spellings):
+                values = split_objects(piece.data, piece.rows.rows, source._table(columns), len(columns))
         while True:
-            self._refuse_broken(values.lines, piece)
+            self._refuse_broken(name, values.lines, piece)
             kept = np.flatnonzero(values.lines == OBJECT)
             try:
                 arrays = typed_arrays(piece.data, _rows_of(values, kept), usual_kinds)
@@ -132,13 +156,14 @@ class JsonLinesSource:
                 values.lines[kept[broken.rows]] = BROKEN
         counts = np.bincount(values.lines, minlength=BROKEN + 1).tolist()
         skipped = +Counter({"blank": counts[BLANK], BAD: counts[BROKEN]})
-        return ArrowBlock(self.name, piece.line, len(kept), dict(zip(columns, arrays, strict=True)), skipped)
+        by_column = dict(zip(columns, arrays, strict=True))
+        return ArrowBlock(name, piece.line, len(kept), by_column, skipped, left_out=left_out)
 
-    def _refuse_broken(self, lines: Array, piece: Piece) -> None:
+    def _refuse_broken(self, name: str, lines: Array, piece: Piece) -> None:
         broken = np.flatnonzero(lines == BROKEN)
         if len(broken) and not self.lines.skip_bad_rows:
             line = piece.line + int(piece.rows.rows[broken[0], LINE]) + 1
-            raise InputError(f"{self.name}, line {line:,}: it is not one JSON object. Fix it, or pass --skip-bad-rows.")
+            raise InputError(f"{name}, line {line:,}: it is not one JSON object. Fix it, or pass --skip-bad-rows.")
 
 
 def _block_rows(columns: int) -> int:

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from snugfit.automl.data.cells.numbers import parse_numbers
 from snugfit.automl.data.cells.strings import SPACE, Cells, Strings
 from snugfit.automl.data.sources.csv_rows import CAUSES, NOTE, CsvBlock
 from snugfit.automl.data.sources.csv_source import CsvSource
-from snugfit.automl.data.sources.source import Chunk, Progress, Scan, Span
+from snugfit.automl.data.sources.source import Chunk, Progress, Scan, Span, Wanted
 from snugfit.automl.data.sources.tokenizer import HASH, TAB
 from snugfit.automl.errors import InputError
 from snugfit.trainers.base.arrays import I32, U8, I32x2, indices
@@ -111,13 +110,13 @@ class LibsvmSource:
     def estimated_rows(self) -> float:
         return self.lines.estimated_rows
 
-    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
-        scan = self.lines.scan(share, seed, span_size, sample_path, progress)
+    def scan(self, wanted: Wanted, progress: Progress) -> Scan:
+        scan = self.lines.scan(wanted, progress)
         assert isinstance(scan.source, CsvSource) and isinstance(scan.sample, CsvSource)
         return replace(scan, source=LibsvmSource(scan.source), sample=LibsvmSource(scan.sample))
 
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
-        return (Chunk(functools.partial(_split, chunk), chunk.size) for chunk in self.lines.chunks(span, columns))
+        return (chunk._replace(parse=functools.partial(_split, chunk)) for chunk in self.lines.chunks(span, columns))
 
 
 def _split(chunk: Chunk) -> CsvBlock:

@@ -18,6 +18,7 @@ from snugfit.automl.data.sources.files import public_name
 from snugfit.automl.data.sources.formats import DATABASES, Format, format_of
 from snugfit.automl.data.sources.json_lines import JsonLinesSource
 from snugfit.automl.data.sources.libsvm import LibsvmSource
+from snugfit.automl.data.sources.names import listed
 from snugfit.automl.data.sources.partitions import PartitionedSource, Partitions, written_values
 from snugfit.automl.data.sources.source import Source
 from snugfit.automl.errors import InputError
@@ -25,7 +26,6 @@ from snugfit.automl.units import counted
 
 HINTED_COLUMNS = 100  # of the first file, by which the headers of the others are found
 MOST_NOTES = 10
-LISTED_NAMES = 5
 
 
 def open_sources(
@@ -81,11 +81,6 @@ def check_options(paths: list[str], dialect: Dialect) -> None:
             raise InputError(f"{option} is for a {what}, and {public_name(paths[0])} is none.")
 
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
-    return ", ".join(map(repr, names[:LISTED_NAMES])) + more
-
-
 @dataclass
 class Opener:
     """Opens the files of one table. What the first has shown helps with the others."""
@@ -97,6 +92,7 @@ class Opener:
     named: Collection[str] | None = None  # in training, all that the options name; other columns become features
     notes: list[str] = field(default_factory=list)
     first_columns: list[str] | None = None
+    first_is_json: bool = False
     first_layout: Layout | None = None
 
     def open_all(self, paths: list[str]) -> list[Source]:
@@ -119,17 +115,20 @@ class Opener:
             raise InputError(f"{source.name} has {len(source.columns):,} columns; the limit is {MAX_COLUMNS:,}.")
         if self.first_columns is None:
             self.first_columns = source.columns
-        elif self.named is not None and source.columns != self.first_columns and not json_keys([source]):
+            self.first_is_json = isinstance(_innermost(source), JsonLinesSource)
+        elif self.named is not None and source.columns != self.first_columns and not self._are_json(source):
             known = set(map(loosely, self.first_columns))
             if extra := [column for column in source.columns if loosely(column) not in known]:
-                self._note(
-                    f"The first file lacks columns that a later one has, so they are left out: {_listed(extra)}."
-                )
+                self._note(f"The first file lacks columns that a later one has, so they are left out: {listed(extra)}.")
+
+    def _are_json(self, source: Source) -> bool:
+        """Both this file and the first, so that the keys of both are columns."""
+        return self.first_is_json and isinstance(_innermost(source), JsonLinesSource)
 
     def _open_zip(self, path: str, name: str) -> list[Source]:
         members = archive.unpack(path, name, self.scratch)
         if len(members) > 1:
-            self._note(f"{name}: {_listed(list(members))} are read as one table.")
+            self._note(f"{name}: {listed(list(members))} are read as one table.")
         written = {member: written_values(f"/{member}") for member in members}
         partitions = Partitions.of(written.values(), self.named)
         sources = []
@@ -203,7 +202,5 @@ class Opener:
         if self.named is None:
             unwanted = [column for column in unwanted if column not in titled]
         elif titled:
-            self._note(
-                f"pandas' index, {_listed(titled)}, is left out. Save it with reset_index() to make it a column."
-            )
+            self._note(f"pandas' index, {listed(titled)}, is left out. Save it with reset_index() to make it a column.")
         return source.without(unwanted) if unwanted else source

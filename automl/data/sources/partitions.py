@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,7 +13,17 @@ import numpy as np
 from snugfit.automl.data.cells.strings import Strings, loosely
 from snugfit.automl.data.sources.addresses import Address
 from snugfit.automl.data.sources.names import shared_names
-from snugfit.automl.data.sources.source import Block, Chunk, Progress, Scan, Source, Span, TypedColumn, typed_column
+from snugfit.automl.data.sources.source import (
+    Block,
+    Chunk,
+    Progress,
+    Scan,
+    Source,
+    Span,
+    TypedColumn,
+    Wanted,
+    typed_column,
+)
 from snugfit.trainers.base.arrays import I32, U8, F64x2
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -100,8 +109,8 @@ class PartitionedSource:
     def separator(self) -> str | None:
         return self.file.separator
 
-    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
-        scan = self.file.scan(share, seed, span_size, sample_path, progress)
+    def scan(self, wanted: Wanted, progress: Progress) -> Scan:
+        scan = self.file.scan(wanted, progress)
         source = replace(self, file=scan.source)
         return replace(
             scan, source=source, sample=source if scan.sample is scan.source else replace(self, file=scan.sample)
@@ -110,7 +119,7 @@ class PartitionedSource:
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
         width = len(self.file.columns)
         for chunk in self.file.chunks(span, columns[columns < width], every_row):
-            yield Chunk(functools.partial(self._parse, chunk, width), chunk.size)
+            yield chunk._replace(parse=functools.partial(self._parse, chunk, width))
 
     def _parse(self, chunk: Chunk, width: int) -> Block:
         import pyarrow as pa

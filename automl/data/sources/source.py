@@ -1,6 +1,7 @@
 """What every kind of input provides: the same blocks of rows."""
 
 import enum
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from snugfit.trainers.base.arrays import F64, I32, U8, F64x2
 BLOCK_CELLS = 2**18  # about as many as a block holds, so that its numbers stay in cache
 MOST_BLOCK_ROWS = 2**15
 Progress = Callable[[float], None]  # told how many more bytes of the input are done
+_COUNTED_FROM_A_BYTE = re.compile(r" from byte [\d,]+, (line|row) (\d+(?:,\d{3})*)")
 
 
 class CellType(enum.IntEnum):
@@ -93,11 +95,19 @@ def vectors_of(block: Block, column: int) -> Vectors:
     return typed.vectors() if typed and typed.type == CellType.VECTOR else parse_vectors(block.strings(column))
 
 
+class Reached(NamedTuple):
+    """A place between two rows of a text file."""
+
+    offset: int
+    lines: int  # before it, as its span counts them
+
+
 class Chunk(NamedTuple):
     """Input that has been read in order, and can now be parsed on any thread."""
 
     parse: Callable[[], Block]
     size: float  # its share of the source's size
+    reached: Reached | None = None  # its end, in a text file
 
     @staticmethod
     def of(block: Block, size: float) -> "Chunk":
@@ -111,6 +121,28 @@ class Span(NamedTuple):
     stop: int | None = None
     line: int = 0
     size: float = 0
+    is_guess: bool = False  # its file was cut by seeking: a row may not start where it does, and lines count from there
+
+    def called(self, name: str) -> str:
+        """The file's name in messages that give a line."""
+        return f"{name} from byte {self.start:,}" if self.is_guess and self.start else name
+
+
+def with_true_lines(message: str, lines_before: int) -> str:
+    """A message about a guessed span, once the lines before that are known."""
+    return _COUNTED_FROM_A_BYTE.sub(
+        lambda found: f", {found[1]} {lines_before + int(found[2].replace(',', '')):,}", message
+    )
+
+
+class Wanted(NamedTuple):
+    """What a scan is to find."""
+
+    share: float  # of the rows, drawn at random
+    seed: int
+    sample_path: Path  # where they are copied to
+    span_size: int
+    input_size: int = 0  # of all the files. If that is large, the sample is drawn by seeking.
 
 
 @dataclass
@@ -118,9 +150,9 @@ class Scan:
     source: "Source"  # itself, with whatever the scan has learned
     sample: "Source"
     spans: list[Span]
-    rows: int  # at most
+    rows: int  # at most; an estimate after seeking
     sample_rows: int
-    text_bytes: int = 0  # uncompressed
+    is_text: bool = False  # its spans then take little memory, so that several can be read at once
 
 
 class Source(Protocol):
@@ -141,8 +173,8 @@ class Source(Protocol):
     def separator(self) -> str | None:
         """For text files."""
 
-    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
-        """Find spans of about `span_size`, and copy a random `share` of the rows to `sample_path`."""
+    def scan(self, wanted: Wanted, progress: Progress) -> Scan:
+        """Cut it into spans, and draw its part of the sample."""
 
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
         """Only `columns` will be asked for. With `every_row`, a row of empty cells is data too."""

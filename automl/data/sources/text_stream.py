@@ -29,6 +29,10 @@ JUDGED_BYTES, CONTEXT_BYTES = 2**14, 64  # from the first that is not ASCII, and
 SKIPPED_AT_ONCE = 2**20
 
 
+class WrongEncoding(InputError):
+    """The bytes are not text in the encoding that was named or assumed."""
+
+
 def _detect(content: bytes) -> str:
     import chardet
 
@@ -135,7 +139,7 @@ class TextStream(io.RawIOBase):
         except UnicodeError as error:
             place = self._offset - len(content) + getattr(error, "start", 0)
             advice = "Name its encoding with --encoding, or save it as UTF-8."
-            raise InputError(f"{self.name} is not {self.encoding} text near byte {place:,}. {advice}") from None
+            raise WrongEncoding(f"{self.name} is not {self.encoding} text near byte {place:,}. {advice}") from None
         if self._unchanged:
             self._pending = content[len(fresh) :]
             return len(fresh)

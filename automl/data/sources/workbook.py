@@ -31,7 +31,7 @@ from snugfit.automl.data.sources.arrow_source import ArrowSource
 from snugfit.automl.data.sources.csv_source import CsvSource
 from snugfit.automl.data.sources.files import open_binary, size_of
 from snugfit.automl.data.sources.separators import TITLE_ROWS
-from snugfit.automl.data.sources.source import Chunk, Progress, Scan, Span
+from snugfit.automl.data.sources.source import Chunk, Progress, Scan, Span, Wanted
 from snugfit.automl.data.sources.spool import row_batches, spelled, write_spool
 from snugfit.automl.errors import InputError, suggestion
 from snugfit.trainers.base.arrays import I32, Array
@@ -65,8 +65,8 @@ class SheetSource:
     def estimated_rows(self) -> float:
         return self.rows.estimated_rows
 
-    def scan(self, share: float, seed: int, span_size: int, sample_path: Path, progress: Progress) -> Scan:
-        return self.rows.scan(share, seed, span_size, sample_path, progress)
+    def scan(self, wanted: Wanted, progress: Progress) -> Scan:
+        return self.rows.scan(wanted, progress)
 
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
         return (self.every_row if every_row else self.rows).chunks(span, columns)

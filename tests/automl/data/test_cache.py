@@ -14,14 +14,14 @@ from snugfit.automl.data.options import ReadOptions
 
 from support import PLAIN, numbers_table, save, snugfit, start, wait_until, with_patch
 
-SMALL_SHARDS = "from snugfit.automl.jobs import reading\nreading.LEAST_SHARD = 2**20\n"
+SMALL_SHARDS = "from snugfit.automl.jobs import sharding\nsharding.LEAST_SHARD = 2**20\n"
 DURING_READING = """
 from snugfit.automl.data.cache import shard
 write = shard.write_shard
 
 def write_shard(path, *arguments):
     {}
-    write(path, *arguments)
+    return write(path, *arguments)
 
 shard.write_shard = write_shard
 """

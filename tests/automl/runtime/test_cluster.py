@@ -27,7 +27,7 @@ print("began")
 run = snugfit.train(sys.argv[1], label="outcome", trainers=["linear"], trials=1, validation=0, cluster="local")
 print(run.summary["rows"])
 """
-SMALL_SHARDS = "from snugfit.automl.jobs import reading\nreading.LEAST_SHARD = 2**20\n"
+SMALL_SHARDS = "from snugfit.automl.jobs import sharding\nsharding.LEAST_SHARD = 2**20\n"
 FREE_SUMS = "from snugfit.automl.search import spreading\nspreading.talking_seconds = lambda *arguments: 0\n"
 SEARCH = [
     "--label",
