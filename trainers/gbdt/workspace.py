@@ -34,6 +34,7 @@ from snugfit.trainers.tree.tiles import (
 CELLS_A_THREAD = 100_000  # fewer are not worth meeting for
 CELLS_A_CALL = 4e7  # some tens of milliseconds
 MOST_ROUNDS_A_CALL = 25
+GATHERING_TILES = 4
 NO_STEP_LIMIT = 1e30
 SHARED_VALUES_A_ROW = 2  # of a mean leaf: a shared byte with more values takes longer to drain than it saves
 
@@ -78,7 +79,8 @@ def plan(shape: Shape, settings: GbdtSettings, threads: int) -> Plan:
     buffers.add(np.float32, **dict.fromkeys(("scores", "gradient", "hessian"), (shape.outputs, rows)))
     buffers.add(np.float64, sums=(4, rows // CHUNK), reals=2 * leaves * settings.leaf_outputs(shape))
     buffers.add(np.int32, listed=train + LOOKAHEAD)
-    buffers.add(np.int64, pairs=train, listed_pairs=train, sampled=train // LANES, members=(leaves, train // LANES))
+    buffers.add(np.int64, pairs=train, gathered=train if tiles >= GATHERING_TILES else 0)
+    buffers.add(np.int64, sampled=train // LANES, members=(leaves, train // LANES))
     buffers.add(np.int64, arrivals=8, shares=(team, 8), sizes=(team, padded(leaves)), found=(team, 2, RECORD))
     buffers.add(np.int64, pool=(settings.pool_size(), cells), partial=(team - 1, cells), words=(2, cells))
     buffers.add(np.int64, own_leaves=(team, leaves, RECORD), own_history=(team, leaves, RECORD))

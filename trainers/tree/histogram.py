@@ -5,14 +5,21 @@ sums do not depend on their order. Histograms are stored as running sums over ea
 subtraction works on those too, and the split search needs no pass of its own to make them.
 """
 
-from snugfit.trainers.base.arrays import BINS, I32, I64, U8, i32, i64
+from typing import NamedTuple
+
+from snugfit.trainers.base.arrays import BINS, I32, I64, U8, i32, i64, u32
 from snugfit.trainers.base.jit import helper, inline
 from snugfit.trainers.base.jit.primitives import load_word, move_running_sums, prefetch_far
 from snugfit.trainers.tree.tiles import QUAD, TILE, Matrix
 
 STRIDE = BINS + 8  # keeps equal bins of different columns out of one cache set
 LOOKAHEAD = 64  # rows; row lists are this much longer than their content
-WHOLE_TILE = 2 ** (TILE // QUAD) - 1
+
+
+class Listed(NamedTuple):
+    rows: I32
+    pairs: I64  # in the order of `rows` if they are gathered, and else of all rows
+    gathered: int
 
 
 @inline
@@ -26,12 +33,18 @@ def hessian_of(pair: int) -> int:
 
 
 @inline
-def _add_rows(tile: U8, rows: I32, pairs: I64, start: int, stop: int, quads: int, counts: I64) -> None:
+def _add_rows(tile: U8, listed: Listed, start: int, stop: int, quads: int, counts: I64) -> None:
+    rows, pairs = listed.rows, listed.pairs
     for k in range(start, stop):
-        prefetch_far(tile, i64(rows[k + LOOKAHEAD]) * TILE)
-        base = i64(rows[k]) * TILE
-        pair = pairs[k]
-        low, high = i64(load_word(tile, base)), i64(load_word(tile, base + 8))
+        ahead = i64(rows[k + LOOKAHEAD])
+        row = i64(rows[k])
+        prefetch_far(tile, ahead * TILE)
+        if listed.gathered:
+            pair = pairs[k]
+        else:
+            prefetch_far(pairs, ahead)
+            pair = pairs[row]
+        low, high = i64(load_word(tile, row * TILE)), i64(load_word(tile, row * TILE + 8))
         for quad in range(TILE // QUAD):
             if quads >> quad & 1:
                 word = (low if quad < 2 else high) >> 32 * (quad & 1)
@@ -40,12 +53,16 @@ def _add_rows(tile: U8, rows: I32, pairs: I64, start: int, stop: int, quads: int
 
 
 @helper
-def accumulate(tile: U8, rows: I32, pairs: I64, start: int, stop: int, quads: int, counts: I64) -> None:
-    """Add rows to `counts`, for the quads that have their bit set in `quads`."""
-    if quads == WHOLE_TILE:  # a loop of its own, which has no branches
-        _add_rows(tile, rows, pairs, start, stop, WHOLE_TILE, counts)
+def accumulate(tile: U8, listed: Listed, start: int, stop: int, quads: int, counts: I64) -> None:
+    """Add rows to `counts`, for the quads that have their bit set. The usual sets get loops without branches."""
+    if quads == 0b1111:
+        _add_rows(tile, listed, start, stop, 0b1111, counts)
+    elif quads == 0b111:
+        _add_rows(tile, listed, start, stop, 0b111, counts)
+    elif quads == 0b11:
+        _add_rows(tile, listed, start, stop, 0b11, counts)
     else:
-        _add_rows(tile, rows, pairs, start, stop, quads, counts)
+        _add_rows(tile, listed, start, stop, quads, counts)
 
 
 @helper
@@ -57,7 +74,7 @@ def _drain_shared(counts: I64, at: int, matrix: Matrix, first: int, last: int, s
     move_running_sums(counts, at, sums, 0, (values + 7) // 8)
     for column in range(first, last):
         digits = matrix.bins[column] - matrix.lowest[column]
-        values //= digits
+        values = i64(u32(values) // u32(digits))  # several times as fast as a signed division
         histogram[matrix.offsets[column]] = 0
         offset = matrix.offsets[column] + matrix.lowest[column]
         for digit in range(digits):
@@ -65,11 +82,12 @@ def _drain_shared(counts: I64, at: int, matrix: Matrix, first: int, last: int, s
         earlier = 0  # what the running sums of the higher digits carry from the lower ones
         for digit in range(digits - 1):
             earlier += histogram[offset + digit]
-        for rest in range(values if column + 1 < last else 0):
-            total = -earlier
-            for place in range(rest, digits * values, values):
-                total += sums[place]
-            sums[rest] = total
+        if column + 1 < last:
+            for rest in range(values):
+                total = -earlier
+                for digit in range(digits):
+                    total += sums[digit * values + rest]
+                sums[rest] = total
 
 
 @helper

@@ -11,11 +11,13 @@ from snugfit.trainers.base.jit.primitives import (
     fill_masked,
     list_bits,
     member_mask,
+    prefetch,
     prefetch_far,
 )
 from snugfit.trainers.tree.histogram import LOOKAHEAD
 from snugfit.trainers.tree.splitting import CUT, IN_SET, RULE, SET
 
+CODES_AHEAD = 2048  # the processor fetches ahead only within a page
 MARKED_WORDS = 256  # at a time, so that their rows' leaves stay in the first cache
 
 
@@ -24,33 +26,39 @@ def divide(codes: U8, split: I64, left: I64, right: I64, sampled: I64, first: in
     """Move the rows that a split sends right out of `left`. Returns how many of them are sampled."""
     rule = split[RULE]
     cut = split[CUT]
-    moved = 0
     if rule == IN_SET:
         for word in range(first, last):
-            going = left[word] & member_mask(codes, word * LANES, split, SET)
-            left[word] ^= going
-            right[word] = going
-            moved += count_bits(going & sampled[word])
+            prefetch(codes, word * LANES + CODES_AHEAD)
+            right[word] = member_mask(codes, word * LANES, split, SET)
     else:
         for word in range(first, last):
-            going = left[word] & above_mask(codes, word * LANES, rule, cut - rule)  # see find_leaves
-            left[word] ^= going
-            right[word] = going
-            moved += count_bits(going & sampled[word])
+            prefetch(codes, word * LANES + CODES_AHEAD)
+            right[word] = above_mask(codes, word * LANES, rule, cut - rule)  # see find_leaves
+    moved = 0
+    for word in range(first, last):  # a loop of its own, which vectorises
+        going = left[word] & right[word]
+        left[word] ^= going
+        right[word] = going
+        moved += count_bits(going & sampled[word])
     return moved
 
 
 @helper
-def list_rows(members: I64, sampled: I64, first: int, last: int, pairs: I64, rows: I32, their_pairs: I64) -> None:
-    """List a leaf's sampled rows in order, with their pairs, from the place of the first word's first row on."""
+def list_rows(members: I64, sampled: I64, first: int, last: int, rows: I32) -> int:
+    """List a leaf's sampled rows in order, from the place of the first word's first row on. Returns their end."""
     end = first * LANES
     for word in range(first, last):
         bits = members[word] & sampled[word]
         list_bits(bits, word * LANES, rows, end)
         end += count_bits(bits)
-    for k in range(first * LANES, end):
+    return end
+
+
+@helper
+def gather_pairs(pairs: I64, rows: I32, start: int, stop: int, gathered: I64) -> None:
+    for k in range(start, stop):
         prefetch_far(pairs, rows[k + LOOKAHEAD])
-        their_pairs[k] = pairs[rows[k]]
+        gathered[k] = pairs[rows[k]]
 
 
 @helper

@@ -10,10 +10,10 @@ from snugfit.trainers.base.arrays import I64, LANES, f32, i64
 from snugfit.trainers.base.draws import mix, uniform
 from snugfit.trainers.base.jit import helper, inline
 from snugfit.trainers.base.threads import meet
-from snugfit.trainers.tree.histogram import accumulate, drain, hessian_of
+from snugfit.trainers.tree.histogram import Listed, accumulate, drain, hessian_of
 from snugfit.trainers.tree.leaves import NO_LEAF, ROWS, SLOT, TOTAL, adopt_best
 from snugfit.trainers.tree.link import WORDS, Link, add_over_peers
-from snugfit.trainers.tree.members import list_rows
+from snugfit.trainers.tree.members import gather_pairs, list_rows
 from snugfit.trainers.tree.splitting import COLUMN, GAIN, Limits, cut_at_share, order_categories, ranks_to_set, scan
 from snugfit.trainers.tree.team import FIRST_WORD, LAST_WORD, Own, Team
 from snugfit.trainers.tree.tiles import Matrix, columns_of
@@ -37,6 +37,7 @@ def _count(matrix: Matrix, team: Team, own: Own, tile: int, leaf: int, part: int
     """Count an equal part of all threads' listed rows, for one tile."""
     quads = i64(own.quads[tile])
     parts = threads // team.groups
+    listed = Listed(team.listed, team.gathered if len(team.gathered) else team.pairs, len(team.gathered))
     rows = 0
     for owner in range(threads):
         rows += team.sizes[owner, leaf]
@@ -47,7 +48,7 @@ def _count(matrix: Matrix, team: Team, own: Own, tile: int, leaf: int, part: int
         size = team.sizes[owner, leaf]
         start = base + max(low, 0)
         stop = base + min(high, size)
-        accumulate(matrix.tiles[tile], team.listed, team.listed_pairs, start, stop, quads, own.counts)
+        accumulate(matrix.tiles[tile], listed, start, stop, quads, own.counts)
         low -= size
         high -= size
     histogram = team.partial[part - 1] if part else team.pool[own.leaves[leaf, SLOT]]
@@ -154,7 +155,9 @@ def find_splits(
 ) -> None:
     """Where nothing must be added up between, each tile is searched as soon as it is counted, while it is in cache."""
     first_word, last_word = team.shares[thread, FIRST_WORD], team.shares[thread, LAST_WORD]
-    list_rows(team.members[built], team.sampled, first_word, last_word, team.pairs, team.listed, team.listed_pairs)
+    end = list_rows(team.members[built], team.sampled, first_word, last_word, team.listed)
+    if len(team.gathered):
+        gather_pairs(team.pairs, team.listed, first_word * LANES, end, team.gathered)
     meet(team.arrivals, threads)
 
     tiles = len(matrix.tiles)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from snugfit.trainers.base.arrays import BINS, I32, I64, f32, i32
 from snugfit.trainers.base.jit import helper, inline
 from snugfit.trainers.base.jit.primitives import bits_float, float_bits
@@ -31,16 +33,32 @@ def merit(pair: int, l1: float, l2: float) -> float:
 
 
 @inline
-def _split_merit(left: int, total: int, limits: Limits) -> int:
-    """Both sides' merit with one division, as ordered bits; 0 if a side is too small."""
-    right = total - left
-    left_g = max(abs(f32(gradient_of(left))) - limits.l1, f32(0))
-    right_g = max(abs(f32(gradient_of(right))) - limits.l1, f32(0))
-    left_h, right_h = f32(hessian_of(left)), f32(hessian_of(right))
-    allowed = min(left_h, right_h) >= limits.min_hessian
-    left_h, right_h = left_h + limits.l2, right_h + limits.l2
-    both = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
-    return i32(float_bits(both) if allowed else i32(0))
+def _try_cuts(
+    sums: I64, offset: int, low: int, high: int, missing: int, total: int, limits: Limits, shrink: bool, merits: I32
+) -> int:
+    """Both sides' merit at each cut, as ordered bits, or 0 if a side is too small. Returns the highest.
+
+    `missing` is taken off the left side. Halves of words are read as such, which fills each vector with 16 cuts.
+    """
+    halves = sums[offset:].view(np.int32)
+    top = i32(0)
+    whole_vectors = (high - low + VECTOR - 1) & -VECTOR  # a few cuts left over would take longer than all the rest
+    for b in range(low, low + whole_vectors):
+        hessian, gradient = halves[2 * b], halves[2 * b + 1]
+        left_h = f32(i32(hessian - hessian_of(missing)))
+        left_g = f32(i32(gradient - gradient_of(missing)))
+        right_h = f32(i32(hessian_of(total + missing) - hessian))
+        right_g = f32(i32(gradient_of(total + missing) - gradient))
+        if shrink:
+            left_g = max(abs(left_g) - limits.l1, f32(0))
+            right_g = max(abs(right_g) - limits.l1, f32(0))
+        allowed = (min(left_h, right_h) >= limits.min_hessian) & (i32(b) < i32(high))
+        left_h += limits.l2
+        right_h += limits.l2
+        both = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
+        merits[b] = float_bits(both) if allowed else i32(0)
+        top = max(top, merits[b])
+    return top
 
 
 @inline
@@ -60,13 +78,12 @@ def scan(
     With a `direction` of 1 only cuts count at which the value rises, and with -1 those at which it falls.
     """
     parent, improved = merit(total, limits.l1, limits.l2), False
-    whole_vectors = (high - low + VECTOR - 1) & -VECTOR  # a few cuts left over would take longer than all the rest
     for rule in range(2 if sums[offset] else 1):
-        missing, top = sums[offset] * rule, i32(0)
-        for b in range(low, low + whole_vectors):
-            both = _split_merit(sums[offset + b] - missing, total, limits)
-            merits[b] = both if i32(b) < i32(high) else i32(0)
-            top = max(top, merits[b])
+        missing = sums[offset] * rule
+        if limits.l1 > 0:
+            top = _try_cuts(sums, offset, low, high, missing, total, limits, True, merits)
+        else:
+            top = _try_cuts(sums, offset, low, high, missing, total, limits, False, merits)
         if direction:  # a pass of its own, which costs other columns nothing
             top = i32(0)
             for b in range(low, high):

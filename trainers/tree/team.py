@@ -24,7 +24,7 @@ class Team(NamedTuple):
     sampled: I64  # a bit for each row that this tree learns from
     members: I64x2  # [leaves, words]
     listed: I32  # the sampled rows of one leaf, each thread's from its own first row on
-    listed_pairs: I64
+    gathered: I64  # their pairs; empty if there are too few tiles to repay the copy
     pool: I64x2  # [slots, cells of a histogram]
     partial: I64x2  # histograms of all threads of a group but the first
     shares: I64x2  # [threads, 8]
