@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from snugfit.trainers.base.arrays import F32, F64, I64, LANES, U8, F32x2, F64x2, I64x2, f32
+from snugfit.trainers.base.arrays import F32, F64, I64, LANES, U8, F32x2, F64x2, I64x2, f32, i64
 from snugfit.trainers.base.draws import mix, uniform
-from snugfit.trainers.base.jit import helper, inline, kernel
+from snugfit.trainers.base.jit import apart, helper, inline, kernel
+from snugfit.trainers.base.jit.primitives import load_word
 from snugfit.trainers.base.threads import meet
 from snugfit.trainers.gbdt.sampling import (
     CHUNK,
@@ -176,7 +177,7 @@ def _record(own: Own, leaves: int, trees: Trees, tree: int, sets: int) -> int:
     return sets
 
 
-@helper
+@apart
 def _sum_leaves(state: State, leaves: int, sums: F64, thread: int, threads: int) -> None:
     """The gradient and hessian of each output in each leaf. Threads take whole outputs, to keep the order of adds."""
     first, last = _share(0, len(state.scores), thread, threads)
@@ -184,9 +185,13 @@ def _sum_leaves(state: State, leaves: int, sums: F64, thread: int, threads: int)
         own = sums[2 * leaves * k :]
         for at in range(2 * leaves):
             own[at] = 0
-        for i in range(state.rows):
-            own[2 * state.leaves[i]] += state.gradient[k, i]
-            own[2 * state.leaves[i] + 1] += state.hessian[k, i]
+        gradient, hessian = state.gradient[k], state.hessian[k]
+        for start in range(0, state.rows, 8):  # the rows that pad a chunk have weight 0
+            eight_leaves = i64(load_word(state.leaves, start))  # one load, since each waits for the stores before it
+            for step in range(8):
+                at = 2 * (eight_leaves >> 8 * step & 255)
+                own[at] += gradient[start + step]
+                own[at + 1] += hessian[start + step]
 
 
 @helper

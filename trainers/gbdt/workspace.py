@@ -74,7 +74,7 @@ def plan(shape: Shape, settings: GbdtSettings, threads: int) -> Plan:
     ordered_pairs = ordered_leaves * (leaves - 1) // 2 + 1
 
     buffers = Plan()
-    buffers.add(np.uint8, codes=(width, rows), tiles=(tiles, train * TILE), leaves=rows)
+    buffers.add(np.uint8, codes=(width, rows), tiles=(tiles, (train + LANES) * TILE), leaves=rows)
     buffers.add(np.float32, target=(rows, *shape.objective.target_shape), weight=rows, projected=(2, projected_rows))
     buffers.add(np.float32, **dict.fromkeys(("scores", "gradient", "hessian"), (shape.outputs, rows)))
     buffers.add(np.float64, sums=(4, rows // CHUNK), reals=2 * leaves * settings.leaf_outputs(shape))

@@ -5,21 +5,14 @@ sums do not depend on their order. Histograms are stored as running sums over ea
 subtraction works on those too, and the split search needs no pass of its own to make them.
 """
 
-from typing import NamedTuple
-
 from snugfit.trainers.base.arrays import BINS, I32, I64, U8, i32, i64, u32
-from snugfit.trainers.base.jit import helper, inline
-from snugfit.trainers.base.jit.primitives import load_word, move_running_sums, prefetch_far
+from snugfit.trainers.base.jit import apart, helper, inline
+from snugfit.trainers.base.jit.primitives import load_word, move_running_sums, prefetch, prefetch_far
 from snugfit.trainers.tree.tiles import QUAD, TILE, Matrix
 
 STRIDE = BINS + 8  # keeps equal bins of different columns out of one cache set
-LOOKAHEAD = 64  # rows; row lists are this much longer than their content
-
-
-class Listed(NamedTuple):
-    rows: I32
-    pairs: I64  # in the order of `rows` if they are gathered, and else of all rows
-    gathered: int
+LOOKAHEAD = 80  # rows; row lists are this much longer than their content
+NEAR_AHEAD = 10  # rows; by then they are in the second cache
 
 
 @inline
@@ -33,18 +26,21 @@ def hessian_of(pair: int) -> int:
 
 
 @inline
-def _add_rows(tile: U8, listed: Listed, start: int, stop: int, quads: int, counts: I64) -> None:
-    rows, pairs = listed.rows, listed.pairs
+def _add_rows(tile: U8, rows: I32, pairs: I64, gathered: bool, start: int, stop: int, quads: int, counts: I64) -> None:
+    """Each row's codes are loaded a turn early. Many hosts let no load pass a store whose address is not yet known."""
+    row = i64(rows[start])
+    next_row = i64(rows[start + 1])
+    next_low, next_high = i64(load_word(tile, row * TILE)), i64(load_word(tile, row * TILE + 8))
     for k in range(start, stop):
         ahead = i64(rows[k + LOOKAHEAD])
-        row = i64(rows[k])
         prefetch_far(tile, ahead * TILE)
-        if listed.gathered:
-            pair = pairs[k]
-        else:
-            prefetch_far(pairs, ahead)
-            pair = pairs[row]
-        low, high = i64(load_word(tile, row * TILE)), i64(load_word(tile, row * TILE + 8))
+        prefetch(tile, i64(rows[k + NEAR_AHEAD]) * TILE)
+        if not gathered:
+            prefetch(pairs, ahead)
+        pair = pairs[k if gathered else i64(rows[k])]
+        low, high = next_low, next_high
+        next_low, next_high = i64(load_word(tile, next_row * TILE)), i64(load_word(tile, next_row * TILE + 8))
+        next_row = i64(rows[k + 2])
         for quad in range(TILE // QUAD):
             if quads >> quad & 1:
                 word = (low if quad < 2 else high) >> 32 * (quad & 1)
@@ -52,17 +48,24 @@ def _add_rows(tile: U8, listed: Listed, start: int, stop: int, quads: int, count
                     counts[(QUAD * quad + byte) * STRIDE + (word >> 8 * byte & 255)] += pair
 
 
-@helper
-def accumulate(tile: U8, listed: Listed, start: int, stop: int, quads: int, counts: I64) -> None:
-    """Add rows to `counts`, for the quads that have their bit set. The usual sets get loops without branches."""
-    if quads == 0b1111:
-        _add_rows(tile, listed, start, stop, 0b1111, counts)
+@apart
+def accumulate(tile: U8, rows: I32, pairs: I64, gathered: bool, start: int, stop: int, quads: int, counts: I64) -> None:
+    """Add rows to `counts`, for the quads that have their bit set. The usual cases get loops without branches.
+
+    `pairs` are in the order of `rows` if they are `gathered`, and else those of all rows.
+    """
+    if gathered and quads == 0b1111:
+        _add_rows(tile, rows, pairs, True, start, stop, 0b1111, counts)
+    elif gathered:
+        _add_rows(tile, rows, pairs, True, start, stop, quads, counts)
+    elif quads == 0b1111:
+        _add_rows(tile, rows, pairs, False, start, stop, 0b1111, counts)
     elif quads == 0b111:
-        _add_rows(tile, listed, start, stop, 0b111, counts)
+        _add_rows(tile, rows, pairs, False, start, stop, 0b111, counts)
     elif quads == 0b11:
-        _add_rows(tile, listed, start, stop, 0b11, counts)
+        _add_rows(tile, rows, pairs, False, start, stop, 0b11, counts)
     else:
-        _add_rows(tile, listed, start, stop, quads, counts)
+        _add_rows(tile, rows, pairs, False, start, stop, quads, counts)
 
 
 @helper

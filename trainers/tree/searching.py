@@ -10,7 +10,7 @@ from snugfit.trainers.base.arrays import I64, LANES, f32, i64
 from snugfit.trainers.base.draws import mix, uniform
 from snugfit.trainers.base.jit import helper, inline
 from snugfit.trainers.base.threads import meet
-from snugfit.trainers.tree.histogram import Listed, accumulate, drain, hessian_of
+from snugfit.trainers.tree.histogram import accumulate, drain, hessian_of
 from snugfit.trainers.tree.leaves import NO_LEAF, ROWS, SLOT, TOTAL, adopt_best
 from snugfit.trainers.tree.link import WORDS, Link, add_over_peers
 from snugfit.trainers.tree.members import gather_pairs, list_rows
@@ -37,7 +37,8 @@ def _count(matrix: Matrix, team: Team, own: Own, tile: int, leaf: int, part: int
     """Count an equal part of all threads' listed rows, for one tile."""
     quads = i64(own.quads[tile])
     parts = threads // team.groups
-    listed = Listed(team.listed, team.gathered if len(team.gathered) else team.pairs, len(team.gathered))
+    gathered = len(team.gathered) > 0
+    pairs = team.gathered if gathered else team.pairs
     rows = 0
     for owner in range(threads):
         rows += team.sizes[owner, leaf]
@@ -48,7 +49,8 @@ def _count(matrix: Matrix, team: Team, own: Own, tile: int, leaf: int, part: int
         size = team.sizes[owner, leaf]
         start = base + max(low, 0)
         stop = base + min(high, size)
-        accumulate(matrix.tiles[tile], listed, start, stop, quads, own.counts)
+        if start < stop:
+            accumulate(matrix.tiles[tile], team.listed, pairs, gathered, start, stop, quads, own.counts)
         low -= size
         high -= size
     histogram = team.partial[part - 1] if part else team.pool[own.leaves[leaf, SLOT]]

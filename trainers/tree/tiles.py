@@ -19,7 +19,7 @@ SPARE_CELLS = 16  # after the last column of a histogram: a scan reads whole vec
 
 class Matrix(NamedTuple):
     codes: U8x2  # [columns, rows]
-    tiles: U8x2  # [tiles, training rows * TILE]
+    tiles: U8x2  # [tiles, training rows * TILE], and room for a row more, which is loaded but not counted
     starts: I32  # the first column of each byte of the tiles, and the end of the last
     lowest: I32  # by column: the code that its digit 0 stands for
     bins: I32

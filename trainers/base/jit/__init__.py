@@ -8,6 +8,6 @@ Kernels cannot allocate, so every buffer comes from a plan, and their indices ne
 """
 
 from snugfit.trainers.base.jit.loader import Kernel, KernelError, kernel
-from snugfit.trainers.base.jit.marks import helper, inline
+from snugfit.trainers.base.jit.marks import apart, helper, inline
 
-__all__ = ["Kernel", "KernelError", "helper", "inline", "kernel"]
+__all__ = ["Kernel", "KernelError", "apart", "helper", "inline", "kernel"]

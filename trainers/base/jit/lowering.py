@@ -4,6 +4,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
+from numba.core.itanium_mangler import mangle_identifier
 from numba.cpython import slicing
 from numba.extending import register_jitable
 
@@ -11,7 +12,7 @@ from snugfit.trainers.base.arrays import Layout
 from snugfit.trainers.base.jit import intrinsics
 from snugfit.trainers.base.jit.convention import hints
 from snugfit.trainers.base.jit.loader import Kernel, KernelError
-from snugfit.trainers.base.jit.marks import HELPERS
+from snugfit.trainers.base.jit.marks import APART, HELPERS
 from snugfit.trainers.base.jit.target import CHECKED
 
 OPTIONS = {
@@ -41,6 +42,13 @@ def _prepare_numba() -> None:
         _registered.add(function)
 
 
+def _keep_apart(module: Any) -> None:
+    names = [mangle_identifier(f"{function.__module__}.{function.__name__}").removesuffix("E") for function in APART]
+    for function in module.functions:
+        if any(name in function.name for name in names):
+            function.add_function_attribute("noinline")
+
+
 def lower(kernel: Kernel[..., Any]) -> bytes:
     """A module whose one visible function is the kernel, under its symbol."""
     _prepare_numba()
@@ -53,6 +61,7 @@ def lower(kernel: Kernel[..., Any]) -> bytes:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration:
             value.linkage = "internal"
+    _keep_apart(module)
     entry.name = kernel.symbol
     entry.linkage = "external"
     return bytes(module.as_bitcode())
