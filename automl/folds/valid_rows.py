@@ -33,6 +33,7 @@ class ValidRows(NamedTuple):
     weight: F32
     fold: U8
     part: U8  # choices are made on the other parts, and scored on this one
+    period: U8  # the part or, for ordered rows, a stretch of time: the interval allows for how those differ
     slice: U8  # another division, into many, whose scores show how much luck there is in the rows
 
     @property
@@ -57,8 +58,21 @@ class ValidRows(NamedTuple):
         return ValidRows(**read_archive(work.validation)[1]["rows"])
 
 
-def _parts(run: RunData, fold: U8, inner: U8) -> U8:
-    """Ordered rows are parted by time, so that the score's interval allows for how periods differ."""
+def parts_of_each_class(classes: Array, inner: U8) -> U8:
+    """Each class is cut into equal parts by time.
+
+    Were a part's share of a class left to chance, whatever is chosen on the other parts would lean the other way, and
+    a weak model would rank the rows below chance.
+    """
+    order = np.lexsort((inner, classes))
+    _, firsts, counts = np.unique(classes[order], return_index=True, return_counts=True)
+    ranks = np.arange(len(order)) - np.repeat(firsts, counts)
+    parts = np.empty(len(order), np.uint8)
+    parts[order] = (ranks + 0.5) * PARTS // np.repeat(counts, counts)
+    return parts
+
+
+def _periods(run: RunData, fold: U8, inner: U8) -> U8:
     if run.splits.folds > 2:
         return fold
     if not run.splits.ordered:
@@ -86,5 +100,9 @@ def write_valid_rows(run: RunData) -> None:
     arrays = {}
     if by_page:
         label, target, weight, fold, inner = map(np.concatenate, zip(*by_page, strict=True))
-        arrays = ValidRows(label, target, weight, fold, _parts(run, fold, inner), _slices(run, inner))._asdict()
+        period = _periods(run, fold, inner)
+        part = period
+        if run.splits.ordered and run.dataset.manifest.class_counts:
+            part = parts_of_each_class(label, inner)
+        arrays = ValidRows(label, target, weight, fold, part, period, _slices(run, inner))._asdict()
     write_archive(run.work.validation, {}, [("rows", arrays)])

@@ -205,7 +205,7 @@ def _blend_within(run: RunData, footprints: dict[int, Footprint], start: dict[in
     by_slice = []
     if not run.task.objective.target_shape:  # a mean over labels is steady, and each slice would score every label
         by_slice = slice_scores(run.task.tuned(scores.tuning), valid, blender.pieces([weights] * valid.parts))
-    intervals = half_width(scores.by_part), half_width(by_slice)
+    intervals = half_width(scores.by_period), half_width(by_slice)
     return Blend(
         weights={number: float(weight) for number, weight in zip(footprints, weights, strict=True) if weight > 0},
         tuning=scores.tuning,

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from snugfit.automl.folds.valid_rows import PIECE_CELLS, SLICES, Piece, ValidRows
-from snugfit.automl.metrics import Scorecard, goodness
+from snugfit.automl.metrics import Prediction, Scorecard, goodness
 from snugfit.automl.tasks.task import Task
+from snugfit.trainers.base.arrays import U8, Array
 
 NORMAL_95 = 1.96
 STUDENT_EXCESS = 3  # over the degrees of freedom, this is about what Student's t adds to that
@@ -16,7 +17,7 @@ STUDENT_EXCESS = 3  # over the degrees of freedom, this is about what Student's 
 
 class Scores(NamedTuple):
     whole: float | None
-    by_part: list[float]  # of the parts that define it
+    by_period: list[float]  # of those that define it
     tuning: dict[str, Any]  # on all rows
 
 
@@ -33,13 +34,16 @@ def _defined_scores(task: Task, cards: list[Scorecard]) -> list[float]:
     return [score for score in scores if not math.isnan(score)]
 
 
+def _add_by(division: U8, cards: list[Scorecard], valid: ValidRows, rows: Array, prediction: Prediction) -> None:
+    for number, card in enumerate(cards):
+        if len(own := np.flatnonzero(division[rows] == number)):
+            card.add(valid.label[rows[own]], prediction.take(own), valid.weight[rows[own]])
+
+
 def slice_scores(task: Task, valid: ValidRows, pieces: Iterator[Piece]) -> list[float]:
     cards = [task.scorecard(brief=True) for _ in range(SLICES)]
     for _, rows, margins in pieces:
-        prediction = task.predict(margins)
-        for number, card in enumerate(cards):
-            own = np.flatnonzero(valid.slice[rows] == number)
-            card.add(valid.label[rows[own]], prediction.take(own), valid.weight[rows[own]])
+        _add_by(valid.slice, cards, valid, rows, task.predict(margins))
     return _defined_scores(task, cards)
 
 
@@ -56,11 +60,11 @@ def cross_fitted_scores(
         tasks = [task.tuned(task.tuning(margins[:, rows], valid.truth(rows))) for rows in others]
         tuning = task.tuning(margins, valid.truth(np.arange(valid.rows)))
     whole = task.scorecard(brief=True)
-    cards = [task.scorecard(brief=True) for _ in range(valid.parts)]
+    cards = [task.scorecard(brief=True) for _ in range(int(valid.period.max()) + 1 if by_part else 0)]
     for part, rows, margins in pieces():
         prediction = tasks[part].predict(margins)
-        for card in (whole, cards[part]) if by_part else (whole,):
-            card.add(valid.label[rows], prediction, valid.weight[rows])
+        whole.add(valid.label[rows], prediction, valid.weight[rows])
+        _add_by(valid.period, cards, valid, rows, prediction)
     metrics = whole.metrics()
     tuning |= task.measured(metrics)
     score = metrics[task.metric]

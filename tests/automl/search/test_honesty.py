@@ -3,11 +3,33 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import rankdata
 
+from snugfit.automl.folds.valid_rows import ValidRows, parts_of_each_class
 from snugfit.automl.metrics import goodness
+from snugfit.automl.search.stopping import cross_fitted_margins
 from snugfit.automl.tasks.registry import TASKS
+from snugfit.trainers.losses import LOGISTIC, Loss
 
 from support import trials_of
+
+
+def test_parts_of_ordered_rows_let_no_choice_rank_below_chance(rng):
+    """Along this path all margins drift together, as they do when a model follows the latest training rows."""
+    times = (np.arange(180) * 42 // 180).astype(np.uint8)
+
+    def auc(parts_of):
+        labels = rng.integers(0, 2, 180).astype(np.float32)
+        noise = rng.normal(0, 0.05, (1, 180)).astype(np.float32)
+        parts = parts_of(labels)
+        valid = ValidRows(labels, labels, np.ones(180, np.float32), 0 * parts, parts, parts, parts)
+        margins = cross_fitted_margins(lambda step: noise + np.float32(step / 20 - 0.2), 10, valid, Loss(LOGISTIC))
+        return (rankdata(margins[0])[labels == 1].mean() - (labels.sum() + 1) / 2) / (180 - labels.sum())
+
+    assert np.mean([auc(lambda labels: times // 7) for _ in range(100)]) < 0.485
+    assert np.mean([auc(lambda labels: parts_of_each_class(labels, times)) for _ in range(100)]) == pytest.approx(
+        0.5, abs=0.012
+    )
 
 
 def test_sparse_random_labels(train, rng, tmp_path):
