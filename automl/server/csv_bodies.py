@@ -13,6 +13,7 @@ from snugfit.automl.data.sources.csv_layout import Layout, find_layout
 from snugfit.automl.data.sources.csv_rows import CsvBlock, RowRules
 from snugfit.automl.data.sources.csv_source import CsvSource, Piece
 from snugfit.automl.data.sources.matching import Columns
+from snugfit.automl.data.sources.source import Span
 from snugfit.automl.data.sources.text_stream import COMPRESSIONS, TextStream
 from snugfit.automl.errors import InputError
 from snugfit.automl.model.model import Model
@@ -29,7 +30,7 @@ LONGEST_HEADER = 2**14
 class _Body(CsvSource):
     content: bytes = b""
 
-    def _stream(self) -> contextlib.AbstractContextManager[TextStream]:
+    def _stream(self, span: Span) -> contextlib.AbstractContextManager[TextStream]:
         return TextStream(self.name, io.BytesIO(self.content), self.encoding)
 
     def _parse(self, rules: RowRules, piece: Piece) -> CsvBlock:

@@ -137,7 +137,8 @@ def test_a_passed_deadline_gives_a_model_that_says_if_it_was_cut_short(name):
         np.testing.assert_array_equal(found, margins_of(trainer, trainer.fit(rows, settings, Allowance()).arrays, rows))
 
 
-def test_allocates_no_more_than_its_plan(name):
+def test_allocates_no_more_than_its_plan(name, monkeypatch):
+    monkeypatch.setattr("snugfit.trainers.base.plan.HUGE_BYTES", 2**62)  # tracemalloc sees no mapped pages
     rows = problem("multiclass", 60_000, 40)
     trainer = TRAINERS[name]
     settings = settings_of(name, TOKEN)

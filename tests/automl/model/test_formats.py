@@ -24,7 +24,7 @@ def every_kind(rng):
     frame = pd.DataFrame(
         {
             "amount": np.where(order["a"] < 20, np.nan, order["a"] / 8 - 9),
-            "count": order["b"] % 40,
+            "count": order["b"] // 8,
             "member": order["c"] < 100,
             "region": pd.Categorical(np.array(["EMEA", "NA", "Zürich"])[order["d"] // 100]),
             "day": days,

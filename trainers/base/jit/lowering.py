@@ -4,6 +4,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.itanium_mangler import mangle_identifier
 from numba.cpython import slicing
 from numba.extending import register_jitable
@@ -34,7 +35,20 @@ def _numba_type(kind: Any) -> Any:
     return numba.types.BaseTuple.from_types([_numba_type(field) for field in hints(kind).values()], kind)
 
 
+def _forgo_machine_code() -> None:
+    """Nothing runs in this process. numba would still generate code for each helper, and anew in each caller."""
+
+    def link_only(library: Any, name: str) -> int:
+        library._ensure_finalized()
+        return 0
+
+    JITCodeLibrary.get_pointer_to_function = link_only
+    JITCodeLibrary._finalize_specific = lambda library: None
+    JITCPUCodegen.set_env = lambda codegen, name, environment: None
+
+
 def _prepare_numba() -> None:
+    _forgo_machine_code()
     # No kernel uses a negative index, and the test for one keeps loops from vectorising.
     slicing.fix_index = lambda builder, index, size: index
     for function in HELPERS.keys() - _registered - intrinsics.REPLACED:
