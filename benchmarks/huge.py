@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+
 from harness import SNUGFIT, measure
 from tables import labels_for
 

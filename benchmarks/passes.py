@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import psutil
+
 from harness import SNUGFIT, measure
 
 

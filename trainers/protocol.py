@@ -152,6 +152,13 @@ class WeighsColumns(Protocol):
         """Roughly, how many decisions rest on each of its `columns`."""
 
 
+@runtime_checkable
+class SamplesRows(Protocol):
+    """What a trainer may also offer, if it holds fewer rows than its `rows_setting` allows."""
+
+    def rows_held(self, shape: Shape, settings: Any) -> int: ...
+
+
 @dataclass(frozen=True)
 class Traits:
     """What the search may know about a trainer. It knows none by name."""

@@ -8,6 +8,7 @@ from snugfit.automl.api.session import Caller
 from snugfit.automl.config import Config
 from snugfit.automl.data.cache.caches import folder_size
 from snugfit.automl.data.cache.dataset import Manifest
+from snugfit.automl.folds.dealing import largest_hand
 from snugfit.automl.folds.work import WorkFolder
 from snugfit.automl.runtime.executor import run_one
 from snugfit.automl.runtime.joint import most_peers
@@ -16,23 +17,26 @@ from snugfit.automl.search.proposals import Proposal
 from snugfit.automl.search.rooms import Rooms
 from snugfit.automl.search.run_folder import RunState
 from snugfit.automl.units import MIB
-from snugfit.trainers.protocol import Shape
+from snugfit.trainers.protocol import SamplesRows, Shape
 from snugfit.trainers.registry import TRAINERS
 
 
 def _planned_trial(planner: Planner, proposal: Proposal, rooms: Rooms, shape: Shape) -> dict[str, Any]:
     proposal = planner.placed(proposal, rooms)
     decision = planner.decision(proposal, rooms)
-    trainer = proposal.trainer
+    trainer = TRAINERS[proposal.trainer]
 
     def resident(setting: str | None, whole: int) -> int:
         return min(getattr(decision.settings, setting) or whole, whole) if setting else whole
 
-    traits = TRAINERS[trainer].traits
-    rows = min(proposal.workers * resident(traits.rows_setting, shape.rows), shape.rows)
+    traits = trainer.traits
+    held = resident(traits.rows_setting, shape.rows)
+    if isinstance(trainer, SamplesRows):
+        held = trainer.rows_held(largest_hand(shape, proposal.workers), decision.settings)
+    rows = min(proposal.workers * held, shape.rows)
     columns = resident(traits.columns_setting, shape.columns)
     return {
-        "trainer": trainer,
+        "trainer": proposal.trainer,
         "planned_mib": round(decision.planned / MIB, 1),
         "workers": proposal.workers,
         "resident_rows": rows,

@@ -87,6 +87,9 @@ class Gbdt:
     def plan(self, shape: Shape, settings: GbdtSettings, threads: int) -> Plan:
         return plan(shape, settings, threads)
 
+    def rows_held(self, shape: Shape, settings: GbdtSettings) -> int:
+        return settings.sample_rows(shape)
+
     def shrink(self, shape: Shape, settings: GbdtSettings) -> Iterator[GbdtSettings]:
         whole = {
             "histograms": settings.pool_size(),

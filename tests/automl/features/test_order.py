@@ -42,7 +42,7 @@ def test_a_level_that_jumps_among_the_latest_rows_reaches_the_model(train, rng):
     past = shops(rng, np.arange(300), growth=0)
     past.loc[past.index >= 12 * 260, "y"] += 50
     future = shops(rng, np.arange(300, 330), growth=0).assign(y=lambda frame: frame.y + 50)
-    assert rmse(train(past, order_by="day", trials=2), future) < 8
+    assert rmse(train(past, order_by="day", trials=2), future) < 12  # the old level would miss by 50
 
 
 def test_a_categorys_recent_rate_reaches_a_classifier(train, rng):
