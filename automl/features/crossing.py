@@ -93,7 +93,8 @@ class PairScreen:
         self._rows += int(np.count_nonzero(curvatures))
         self._squared_misses += float(np.square(misses, dtype=np.float64).sum())
         self._curvature += float(curvatures.sum())
-        variances = (misses**2 + curvatures * np.float32(self._squared_misses / self._curvature)) / 2
+        expected = curvatures * np.float32(self._squared_misses / self._curvature)
+        variances = np.asarray((misses**2 + expected) / 2, np.float32)
         lengths = np.diff(rows.starts)
         self.visits += float(np.square(lengths, dtype=np.float64).sum()) / 2
         longest = int(lengths.max())

@@ -1,5 +1,6 @@
 """Derives the columns of sparse rows: as for a text, with crosses in the linear model, and with fields."""
 
+import math
 from io import BufferedIOBase
 
 import numpy as np
@@ -48,7 +49,7 @@ class SparseFitter(TextFitter):
     @property
     def _usual_value(self) -> float:
         """The vocabulary scales each entry so, to give rows of about unit length."""
-        return float(self.shares.sum()) ** -0.5
+        return 1 / math.sqrt(self.shares.sum())
 
     def _fit_scorers(self) -> list[Scorer]:
         """Each circle that finds crosses gets a model of its own. The others share the plain one."""
@@ -105,5 +106,6 @@ class SparseFitter(TextFitter):
         recipe = self.recipe
         recipe.fields = find_fields(self.reader.read_all(self._sample(FIELD_BYTES))[0], len(self.shares))
         if recipe.field_count:
-            recipe.bins = Bins._make(map(np.concatenate, zip(recipe.bins, field_bins(recipe.fields), strict=True)))
+            tables = zip(recipe.bins, field_bins(recipe.fields), strict=True)
+            recipe.bins = Bins._make(np.concatenate([old, new]) for old, new in tables)
             self.chosen = np.hstack([self.chosen, np.ones((len(self.chosen), recipe.field_count), bool)])

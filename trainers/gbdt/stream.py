@@ -107,8 +107,8 @@ class Stream:
         order = np.arange(shape.columns)
         if width < shape.columns:
             loss_gradients(self.workspace.loss, state.scores, state.target, state.weight, state.gradient, state.hessian)
-            gains = column_gains(shape, train, state.gradient, seed, self.workspace.threads)
-            gains = summed(self.workspace.peers, gains)
+            own_gains = column_gains(shape, train, state.gradient, seed, self.workspace.threads)
+            gains = summed(self.workspace.peers, own_gains)
             if new_trees is not None:
                 self.uses = USE_DECAY * self.uses + np.bincount(new_trees.splits[:, 0], minlength=shape.columns)
                 favourites = np.argsort(-self.uses, kind="stable")[: width // 2]

@@ -30,7 +30,7 @@ class Matrix(NamedTuple):
 
 def histogram_cells(bins: Array) -> Array:
     """Of each column, in whole cache lines."""
-    return -(-bins // 8) * 8
+    return np.asarray(-(-bins // 8) * 8)
 
 
 def share_bytes(digits: Array, most_values: int) -> list[list[int]]:

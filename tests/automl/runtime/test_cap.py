@@ -73,6 +73,12 @@ def test_every_command_holds_the_floor_on_data_that_does_not_fit(tall, tmp_path)
     assert len(pd.read_parquet(tmp_path / "p.parquet")) == 1_500_000
 
 
+def test_a_dry_run_shows_the_sample_that_boosting_draws_under_any_cap(tall):
+    options = ["--label", "y", "--validation", 0, "--set", "gbdt.leaves=31", "--max-mem", "2G", "--dry-run", "--json"]
+    (trial,) = snugfit("train", tall, tall, *options).json["trials"]
+    assert (trial["resident_rows"], trial["streams"], trial["shrunk"]) == (1_000_000, True, [])
+
+
 def test_a_trial_that_cannot_fit_is_skipped_and_does_not_count(tmp_path):
     data = tmp_path / "wide.npy"
     matrix = np.random.default_rng(0).normal(size=(400, 60_000)).astype(np.float32)
