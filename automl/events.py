@@ -41,6 +41,7 @@ class Trial:
     worker: str = ""
     workers: int = 1  # of a cluster, that share each of its fits
     replaces: int | None = None  # the trial that a refit or a repeat stands in for
+    promotes: int | None = None  # the trial on a sample whose settings it takes to more rows
     checksum: int | None = None  # of its files, and of the folds and features that they were made with
 
     @property

@@ -129,7 +129,8 @@ def ladder(
     `whole` is what None means, and `first` holds values that a setting drops to at once.
     """
     for name, least in steps:
-        now = min(getattr(settings, name) or whole[name], whole.get(name, np.inf))
+        now = getattr(settings, name)
+        now = whole[name] if now is None else min(now, whole.get(name, now))
         while now > least:
             now = max(least, int(min(now * RUNG, (first or {}).get(name, np.inf))))
             settings = replace(settings, **{name: now})  # type: ignore[type-var]

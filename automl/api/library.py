@@ -8,6 +8,7 @@ from snugfit.automl.api import training
 from snugfit.automl.api.run import Run, as_files
 from snugfit.automl.api.session import Caller
 from snugfit.automl.config_file import load_config
+from snugfit.automl.errors import InputError
 from snugfit.automl.events import Listener, ignore
 from snugfit.automl.jobs.staging import scratch_folder
 from snugfit.automl.search.run_folder import RunFolder
@@ -34,6 +35,8 @@ def train(
     `data` is one or more paths, or a table in memory. The cap covers snugfit's worker and its own use
     of this process, but not what the caller holds.
     """
+    if hasattr(label, "shape"):
+        raise InputError("`label` names a column of `data`. For X and y, use SnugfitClassifier or SnugfitRegressor.")
     options |= {"data": data, "label": label}
     if options.get("positive") is not None:  # a class in its own type, such as True
         options["positive"] = str(options["positive"])

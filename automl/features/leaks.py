@@ -24,6 +24,8 @@ def leak_notes(run: RunData) -> list[str]:
     rows = int(np.clip(CELLS // encoder.total, LEAST_ROWS, MOST_ROWS))
     sample = RowSample.draw(run.dataset.pages, rows_for_labels(rows, run.task), seed=0, most_pages=PAGES)
     labels = label_directions(run.task.encode(sample.target()), run.task)
+    if not labels.any():  # the sample lacks a rare label
+        return []
     features = np.setdiff1d(run.view(DerivedIndex(), 0, monotone=True), rising_features(run))
     names = [
         encoder.names[encoder.features.column[feature]]

@@ -6,7 +6,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from snugfit.automl import disk
 from snugfit.automl.data.cache import caches, dataset, keys
+from snugfit.automl.data.columns.labels import AMOUNTS, HoldsAmounts
 from snugfit.automl.data.options import Dialect, ReadOptions
 from snugfit.automl.data.sources import files
 from snugfit.automl.data.sources.opening import MOST_NOTES, Opener, all_empty
@@ -36,6 +37,7 @@ from snugfit.automl.units import MIB, format_size
 Result = TypeVar("Result")
 SHARDS_A_THREAD = 8  # between two checks: threads seldom wait for each other, and a bad row is soon reported
 SCAN_IN_FULL = "scan-in-full"  # marks a cache whose files cannot be cut by seeking
+RARE_AMOUNTS = "rare-amounts"  # marks one whose label holds amounts that its sample lacks
 BATCH_FILES = 256  # in one job, so that the deadline is looked at often and no answer is large
 NOTED_CACHE_SHARE = 0.25  # of the cap, for a cache in memory
 CAP_STEP = 64 * MIB  # what a suggested cap is rounded up to
@@ -260,21 +262,29 @@ class Reading:
             raise
 
     def _scan_and_fill(self, folder: Path, own: Files, external: Files, max_disk: int | None) -> None:
-        """A file that was cut by seeking is taken for UTF-8. A rare letter may prove that wrong only later."""
+        """A sample may miss what only all rows show: a rare letter that is not UTF-8, or a label's rare amounts."""
         scans = self.scan(own.paths, external.paths, may_seek=not (folder / SCAN_IN_FULL).exists())
         try:
             self._fill(folder, scans, own, external, max_disk)
         except WrongEncoding:
             if self.options.dialect.encoding or not any(batch.guesses for batch in scans.own + scans.validation):
                 raise
-            _forget_shards(folder)
-            (folder / SCAN_IN_FULL).touch()
-            self._scan_and_fill(folder, own, external, max_disk)
+            marker = SCAN_IN_FULL
+        except HoldsAmounts:
+            if self.options.more_labels:
+                raise
+            marker = RARE_AMOUNTS
+        else:
+            return
+        _forget_shards(folder)
+        (folder / marker).touch()
+        self._scan_and_fill(folder, own, external, max_disk)
 
     def _write_schema(self, folder: Path, scans: Scans) -> int:
         """Returns about the bytes that the training rows take as shards."""
         self.listener(Stage("Finding the kinds of the columns"))
-        return self._run(read_jobs.write_schema, scans.own, self.options, folder)
+        options = replace(self.options, task=AMOUNTS) if (folder / RARE_AMOUNTS).exists() else self.options
+        return self._run(read_jobs.write_schema, scans.own, options, folder)
 
     def _fill(self, folder: Path, scans: Scans, own: Files, external: Files, max_disk: int | None) -> None:
         own_bytes = self._write_schema(folder, scans)

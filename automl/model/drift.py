@@ -186,7 +186,9 @@ class _Comparison:
         widest = int(np.abs(new_below - below).argmax())
         bins = self.encoder.bins
         edge = float(bins.edges[self.place, -len(self.old) :][widest]) + float(bins.origin[self.place])
-        what = "its texts' lengths" if self.encoder.features.part[self.place] == LENGTH else "its values"
+        what = "its values"
+        if self.encoder.features.part[self.place] == LENGTH:
+            what = "its rows' numbers of entries" if self.encoder.features.detail[self.place] else "its texts' lengths"
         why = (
             f"another scale or spread: {_percent(max(1 - new_below[widest], 0))} of {what} are above {edge:,.7g}, "
             f"against {_percent(max(1 - below[widest], 0))} in training"

@@ -22,6 +22,8 @@ LEAST_SAMPLE_ROWS = 500
 RESAMPLES = 60  # know the interval to a tenth
 LEAST_ROWS = 10  # for an interval
 DEVIATIONS = 1.96  # hold 95%
+PART_BYTES = 2**20  # of a group's rows, that are scored at a time
+MATRICES = ("chances", "quantiles")  # of a prediction, with a column for each row
 
 
 class Scored(NamedTuple):
@@ -39,6 +41,26 @@ class Scored(NamedTuple):
         truths, predictions, weights = zip(*parts, strict=True)
         return Scored(np.concatenate(truths), Prediction.join(list(predictions)), np.concatenate(weights))
 
+    def as_records(self, record: np.dtype[Any] | None) -> Array:
+        """A row's numbers side by side, so that any run of rows is one write. `record` is that of earlier rows."""
+        fields = {"truth": self.truth, "weights": self.weights, "value": self.prediction.value}
+        for name in MATRICES:
+            if (matrix := getattr(self.prediction, name)) is not None:
+                fields[name] = matrix.T
+        own_record = [(name, array.dtype, array.shape[1:]) for name, array in fields.items()]
+        records = np.empty(len(self.weights), record or own_record)
+        for name, array in fields.items():
+            records[name] = array
+        return records
+
+    @staticmethod
+    def of_records(records: Array) -> "Scored":
+        names = records.dtype.names or ()
+        matrices = (records[name].T.copy() if name in names else None for name in MATRICES)
+        return Scored(
+            records["truth"].copy(), Prediction(records["value"].copy(), *matrices), records["weights"].copy()
+        )
+
 
 def json_numbers(metrics: dict[str, float]) -> dict[str, float | None]:
     return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
@@ -51,6 +73,7 @@ class GroupScores:
         self._folder = folder
         self._paths: dict[str, Path] = {}
         self._rows: Counter[str] = Counter()
+        self._record: np.dtype[Any] | None = None
 
     def _path(self, name: str) -> Path:
         if name not in self._paths and len(self._paths) == MOST_GROUPS:
@@ -62,20 +85,20 @@ class GroupScores:
         order = np.argsort(keys, kind="stable")
         if not len(order):
             return
-        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            name = names.text(int(rows[0]))
-            own = scored.take(rows)
-            self._rows[name] += len(rows)
+        records = scored.take(order).as_records(self._record)
+        self._record = records.dtype
+        starts = np.flatnonzero(np.diff(keys[order])) + 1
+        for first, own in zip(order[[0, *starts]].tolist(), np.split(records, starts), strict=True):
+            name = names.text(first)
+            self._rows[name] += len(own)
             with self._path(name).open("ab") as file:
-                for array in (own.truth, own.weights, *own.prediction):
-                    np.save(file, np.empty(0) if array is None else array)
+                file.write(own.view(np.uint8).data)
 
     def _parts(self, name: str) -> Iterator[Scored]:
+        assert self._record
         with self._paths[name].open("rb") as file:
-            while file.peek(1):
-                truth, weights = np.load(file), np.load(file)
-                fields = [np.load(file) for _ in Prediction._fields]
-                yield Scored(truth, Prediction._make(array if array.size else None for array in fields), weights)
+            while len(records := np.fromfile(file, self._record, max(PART_BYTES // self._record.itemsize, 1))):
+                yield Scored.of_records(records)
 
     def _interval(self, sample: Scored, rows: int) -> float | None:
         """Half the width of the 95% interval of the task's metric, by the bootstrap."""
@@ -85,7 +108,7 @@ class GroupScores:
         sampled = len(sample.weights)
         scores = []
         for _ in range(RESAMPLES):
-            card = self._task.scorecard()
+            card = self._task.scorecard(brief=True)
             card.add(*sample.take(rng.integers(sampled, size=sampled)))
             scores.append(card.metrics()[self._task.metric])
         defined = [score for score in scores if math.isfinite(score)]

@@ -72,11 +72,11 @@ def table_for(model: Model, data: Any) -> Table:
     """Dicts and lists of them are records. Any other table in memory may have conventions of its own, as a file may."""
     columns = by_column(data)
     if not isinstance(columns, dict) or is_sparse(data) or isinstance(data, np.ndarray):
-        return memory_table(columns, model.about["columns"])
+        return memory_table(columns, model)
     columns = dict(columns)
     keys = list(columns)
     names = Columns(unique_names(list(map(str, keys))), NAME)
     for column, name in enumerate(model.encoder.names):
         if (place := names.get(name)) is not None and isinstance(cells := columns[keys[place]], list | tuple):
             columns[keys[place]] = _of_one_type(list(cells), model.encoder, column)
-    return memory_table(columns, model.about["columns"])._replace(of_records=True)
+    return memory_table(columns, model)._replace(of_records=True)

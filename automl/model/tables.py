@@ -11,11 +11,14 @@ import numpy as np
 
 from snugfit.automl.data.cells.numbers import parse_column
 from snugfit.automl.data.cells.strings import Strings, cell_text
+from snugfit.automl.data.columns.sparse_rows import first_index
 from snugfit.automl.data.sources.array_source import array_chunks, numbered_names
 from snugfit.automl.data.sources.libsvm import PAIRS
 from snugfit.automl.data.sources.source import Block, Chunk, TypedColumn, unique_names
 from snugfit.automl.errors import InputError
+from snugfit.automl.model.model import Model
 from snugfit.automl.model.reading import Table
+from snugfit.automl.recipes.text import TextScores
 from snugfit.trainers.base.arrays import I32, U8, F64x2
 
 if TYPE_CHECKING:
@@ -105,7 +108,7 @@ def arrow_column(values: Any) -> Any:
         return pa.array([None if is_null(value) else str(value) for value in values], pa.string())
 
 
-def _pairs(matrix: Any) -> Any:
+def _pairs(matrix: Any, first_index: int = 1) -> Any:
     """Each row of a matrix as LibSVM writes it."""
     import pyarrow as pa
     from pyarrow import compute
@@ -122,7 +125,7 @@ def _pairs(matrix: Any) -> Any:
         starts = rows.searchsorted(np.arange(len(matrix) + 1))
         values = matrix[rows, columns]
     text = pa.large_string()
-    halves = pa.array(columns + 1).cast(text), pa.array(values.astype(np.float32)).cast(text)
+    halves = pa.array(columns + first_index).cast(text), pa.array(values.astype(np.float32)).cast(text)
     pairs = compute.binary_join_element_wise(*halves, pa.scalar(":", text))
     return compute.binary_join(pa.LargeListArray.from_arrays(pa.array(starts, pa.int64()), pairs), pa.scalar(" ", text))
 
@@ -241,13 +244,24 @@ def _arrow_table(data: Any) -> Table:
     return Table(NAME, unique_names(table.column_names), chunks)
 
 
-def memory_table(data: Any, trained_columns: list[str]) -> Table:
+def _sparse_table(matrix: Any, model: Model) -> Table:
+    """A LibSVM file does not state its width, so all that is known is the last column that the model uses."""
+    first = first_index(model.encoder)
+    scores = (recipe for recipe in model.ensemble.recipes.values() if isinstance(recipe, TextScores))
+    least = max((int(recipe.vocabulary.buckets.max(initial=0)) + 1 - first for recipe in scores), default=0)
+    if matrix.shape[1] < least:
+        raise InputError(f"The array has {matrix.shape[1]:,} columns, and the model was trained on at least {least:,}.")
+    return _arrow_table({PAIRS: _pairs(matrix, first)})
+
+
+def memory_table(data: Any, model: Model) -> Table:
     """A matrix has no names, so its columns must be those of the training data, in order, without the label."""
     data = by_column(data)
     if _is_matrix(data):
         matrix = _matrix(data)
+        trained_columns = model.about["columns"]
         if trained_columns == [PAIRS] and matrix.shape[1] > 1:
-            return _arrow_table({PAIRS: _pairs(matrix)})
+            return _sparse_table(matrix, model)
         if matrix.shape[1] != len(trained_columns):
             raise InputError(
                 f"The array has {matrix.shape[1]} columns, and the model was trained on {len(trained_columns)}."

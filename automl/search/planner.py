@@ -122,7 +122,7 @@ class Planner:
         ratios = [
             max(trial.seconds, STARTING_SECONDS) / trial.cost * (HURRIED_FACTOR if trial.hurried else 1)
             for trial in ledger.trials
-            if trial.trainer == proposal.trainer and trial.completed and trial.origin != "quick"
+            if trial.trainer == proposal.trainer and trial.completed and trial.origin not in ("quick", "refit")
         ]
         return self.cost(proposal) * statistics.geometric_mean(ratios[-REMEMBERED_TRIALS:] or [1])
 
@@ -145,6 +145,9 @@ class Planner:
         portion = self._exploring_portion(budget)
         if portion < 1 and left < (1 - EXPLORING_TIME) * budget and (promoted := self.promotion(ledger, left)):
             return Planned(promoted, left)
+        is_last = schedule.trials - ledger.counted <= 1
+        if portion < 1 and is_last and (last := self._last_allowed(ledger, budget, left, portion)):
+            return Planned(last, left)
         if trainer := self._neediest_trainer(ledger, budget):
             share = TRAINERS[trainer].traits.time_share + WEIGHT_TIME * _merit(trainer, ledger)
             if ledger.turns.total() < min(OPENING, len(self.proposer.entries)):
@@ -268,22 +271,33 @@ class Planner:
             rows *= SAMPLE_STEP
         return self._portion(max(rows, LEAST_SAMPLE))
 
+    def _on_most_rows(
+        self, wanted: Proposal, least_portion: float, ledger: Ledger, left: float, may_be_brief: bool
+    ) -> Proposal | None:
+        brief = TRAINERS[wanted.trainer].traits.brief if may_be_brief else {}
+        while wanted.portion == 1 or wanted.portion > least_portion:
+            proposal = self._hastened(wanted, ledger, PROMOTED_TIME * left)
+            if self.seconds(replace(proposal, values={**proposal.values, **brief}), ledger) < ESTIMATE_MARGIN * left:
+                return proposal
+            wanted = replace(wanted, portion=wanted.portion / 2)
+        return None
+
     def promotion(self, ledger: Ledger, left: float) -> Proposal | None:
         """The best settings of the samples that are not yet promoted, on all the rows that the time allows."""
-        done = sum(trial.origin == "promoted" for trial in ledger.trials)
-        sampled = (t for t in ledger.trials if t.completed and t.explores and t.portion < 1 and t.origin != "promoted")
-        for trial in sorted(sampled, key=lambda trial: trial.loss)[done:]:
+        is_first = not any(trial.origin == "promoted" for trial in ledger.trials)  # it may be cut short for more rows
+        for trial in _unpromoted(ledger):
             derived = (trial.derived or trial.origin == "quick") and not _derived_mislead(ledger)
             wanted = replace(self.proposer.promoted(trial), derived=derived)
-            brief = {} if done else TRAINERS[trial.trainer].traits.brief  # the first may be cut short for more rows
-            while wanted.portion == 1 or wanted.portion > 2 * trial.portion:
-                proposal = self._hastened(wanted, ledger, PROMOTED_TIME * left)
-                if (
-                    self.seconds(replace(proposal, values={**proposal.values, **brief}), ledger)
-                    < ESTIMATE_MARGIN * left
-                ):
-                    return proposal
-                wanted = replace(wanted, portion=wanted.portion / 2)
+            if proposal := self._on_most_rows(wanted, 2 * trial.portion, ledger, left, may_be_brief=is_first):
+                return proposal
+        return None
+
+    def _last_allowed(self, ledger: Ledger, budget: float, left: float, portion: float) -> Proposal | None:
+        """No trial will be left to promote this one, so a sample would waste the time."""
+        if promoted := self.promotion(ledger, left):
+            return promoted
+        if trainer := self._neediest_trainer(ledger, budget):
+            return self._on_most_rows(self._next_of(trainer, ledger), portion, ledger, left, may_be_brief=True)
         return None
 
     def decision(self, proposal: Proposal, rooms: Rooms) -> Decision:
@@ -335,6 +349,7 @@ class Planner:
             cost=self.cost(replace(proposal, values=asdict(decision.settings))),
             workers=proposal.workers,
             replaces=proposal.replaces,
+            promotes=proposal.promotes,
         )
         if decision.skipped:
             return replace(trial, state="skipped", failure="memory", reason=decision.skipped), None
@@ -359,6 +374,15 @@ class Planner:
         proposal = replace(Proposal.in_place_of(trial, trial.origin), workers=workers)
         decision = self.decision(proposal, rooms)
         return decision, self.cost(replace(proposal, values=asdict(decision.settings)))
+
+
+def _unpromoted(ledger: Ledger) -> list[Trial]:
+    """Trials on samples, the best first. The quick one stands for its trainer's first entry, until that has run."""
+    promoted = {trial.promotes for trial in ledger.trials}
+    sampled = [t for t in ledger.trials if t.completed and t.explores and t.portion < 1 and t.origin != "promoted"]
+    tried = {trial.trainer for trial in sampled if trial.origin == "portfolio"}
+    waiting = [t for t in sampled if t.number not in promoted and not (t.origin == "quick" and t.trainer in tried)]
+    return sorted(waiting, key=lambda trial: trial.loss)
 
 
 def _merit(trainer: str, ledger: Ledger) -> float:

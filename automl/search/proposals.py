@@ -32,6 +32,7 @@ class Proposal:
     derived: bool = True
     portion: float = 1.0  # of the training rows
     replaces: int | None = None
+    promotes: int | None = None
     steps: int | None = None  # for a refit: those that validation chose
     pairs: bool = False
     workers: int = 1  # of a cluster, that share each fit
@@ -150,7 +151,8 @@ class Proposer:
         values = {name: value for name, value in trial.settings.items() if name not in governed}
         if trial.origin == "quick" and (entries := self._entries_of(trial.trainer)):
             values = self.from_entry(entries[0]).values
-        return Proposal(trial.trainer, values | self.pins(trial.trainer), "promoted", pairs=trial.pairs)
+        values = values | self.pins(trial.trainer)
+        return Proposal(trial.trainer, values, "promoted", promotes=trial.number, pairs=trial.pairs)
 
     def paced(self, proposal: Proposal, pace: Literal["hasty", "thorough"]) -> Proposal:
         values = self._portfolio["paces"][proposal.trainer][pace]

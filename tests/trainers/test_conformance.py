@@ -178,3 +178,12 @@ def test_refuses_arrays_that_point_outside_the_page(name):
     arrays = fitted(name, problem("binary"))
     with pytest.raises(ValueError, match="out of range"):
         TRAINERS[name].predictor(arrays, 3, 1)
+
+
+def test_the_briefest_settings_shrink_and_hasten(name):
+    shape = problem("multiclass", 60_000, 40).shape
+    trainer = TRAINERS[name]
+    brief = trainer.settings(**trainer.traits.brief | ({"cell_rows": 0} if name == "kernel" else {}))
+    smallest = [brief, *trainer.shrink(shape, brief)][-1]
+    assert trainer.plan(shape, smallest, 1).working <= trainer.plan(shape, brief, 1).working
+    assert trainer.cost(shape, trainer.hasten(shape, brief, 1e9)) <= trainer.cost(shape, brief)

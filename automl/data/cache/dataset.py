@@ -148,7 +148,9 @@ def finish(folder: Path, lines_before: list[int], training_shards: int, notes: l
     `lines_before` has, for each shard, the lines of its file that it did not count. `notes` are about the files.
     """
     schema = Schema.load(folder / SCHEMA)
-    manifest = _summed_shards(folder, schema, lines_before, training_shards)
+    manifest, tally = _summed_shards(folder, schema, lines_before, training_shards)
+    if tally.widen_ranges(schema.encoder):
+        schema.save(folder / SCHEMA)
     manifest.notes = notes + manifest.notes
     if not manifest.own_rows and WEIGHTLESS in manifest.skipped:
         raise InputError(f"Every weight in {schema.weight!r} is 0.")
@@ -212,7 +214,9 @@ def _summed_labels(
     return [LabelSummary(rule.name, classes.names, classes.counts, numbers)], notes
 
 
-def _summed_shards(folder: Path, schema: Schema, lines_before: list[int], training_shards: int) -> Manifest:
+def _summed_shards(
+    folder: Path, schema: Schema, lines_before: list[int], training_shards: int
+) -> tuple[Manifest, Tally]:
     tally = Tally()
     infos = []
     by_column: dict[str, str] = {}
@@ -236,7 +240,7 @@ def _summed_shards(folder: Path, schema: Schema, lines_before: list[int], traini
         labels += summaries
         notes += own_notes
     names = [rule.name for rule in schema.labels]
-    return Manifest(
+    manifest = Manifest(
         label=names if schema.more_labels else names[0],
         labels=labels,
         read=tally.rows,
@@ -246,6 +250,7 @@ def _summed_shards(folder: Path, schema: Schema, lines_before: list[int], traini
         notes=notes,
         training_shards=training_shards,
     )
+    return manifest, tally
 
 
 def _moments(given: Iterator[tuple[F64, F64]], median: float) -> dict[str, float]:

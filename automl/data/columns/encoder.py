@@ -56,7 +56,7 @@ class Features(NamedTuple):
     fine: U8  # whether its values are kept beside its codes
     keyed: U8  # whether its full identity is
     # The digits of a category's codes, an entry's position, a magnitude's power of ten, the first year of a date's
-    # century, or what a clock's first field counts.
+    # century, what a clock's first field counts, or where the indices of sparse rows start.
     detail: I32
 
     def take(self, places: Array) -> "Features":

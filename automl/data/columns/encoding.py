@@ -25,9 +25,10 @@ from snugfit.automl.data.columns.encoder import (
     magnitudes,
 )
 from snugfit.automl.data.columns.percent_units import Percentages
+from snugfit.automl.data.columns.sparse_rows import checked_counts
 from snugfit.automl.data.columns.vocabulary import codes_of
 from snugfit.automl.data.options import LONGEST_TEXT
-from snugfit.automl.data.sources.libsvm import PAIRS
+from snugfit.automl.data.sources.libsvm import PAIRS, count_entries
 from snugfit.automl.data.sources.source import BLOCK_CELLS, Block, text_of, vectors_of
 from snugfit.trainers.base.arrays import F64, I32, I64, F64x2, indices
 
@@ -153,7 +154,7 @@ class _Encoding:
             strings = text_of(self.block, source) if by_meaning else self.block.strings(source)
         for place in places:
             if features.part[place] == LENGTH:
-                self._put_values(np.where(strings.lengths, strings.lengths, np.nan)[None], [place])
+                self._put_values(self._lengths(strings, place)[None], [place])
                 continue
             # Among very many values most cells are unknown, and a second look at each would slow the reading.
             loosely = self.conventions.new_rows or not features.keyed[place]
@@ -161,6 +162,11 @@ class _Encoding:
                 strings, missing=int(features.style[place]), width=int(features.detail[place]), loosely=loosely
             )
             self._put_keys(keys, found, place)
+
+    def _lengths(self, strings: Strings, place: int) -> F64:
+        if start := int(self.encoder.features.detail[place]):
+            return checked_counts(count_entries(strings), self.block, start, self.conventions.new_rows)
+        return np.where(strings.lengths, strings.lengths, np.nan)
 
     def _date(self, places: range) -> None:
         features, first = self.encoder.features, places.start

@@ -31,7 +31,7 @@ from snugfit.automl.data.options import MAX_CLASSES
 from snugfit.automl.data.sources.sample import SampledText
 from snugfit.automl.data.sources.source import Block, CellType, text_of
 from snugfit.automl.errors import InputError
-from snugfit.trainers.base.arrays import F64, indices
+from snugfit.trainers.base.arrays import F64, Array, indices
 
 AMOUNTS = "regression"  # how the reading options say that the label holds amounts
 FEW_NUMBERS = 20  # whole numbers with at most this many values are classes
@@ -78,6 +78,7 @@ class LabelRule:
     value_type: str = "text"
     tags: list[str] = field(default_factory=list)  # if its cells hold those
     first_field: int = UNSETTLED  # of elapsed times such as 45:10
+    is_guess: bool = False  # it holds classes only because the sample's numbers looked like them
 
     @property
     def holds_classes(self) -> bool:
@@ -155,12 +156,15 @@ def too_many_classes(name: str, count: int, numeric: bool) -> InputError:
     return InputError(f"The label {name!r} has at least {count:,} distinct values, too many for classes. {advice}")
 
 
-def _number_classes(numbers: F64) -> bool:
+class HoldsAmounts(InputError):
+    """A label's sample looked like classes, and all its rows do not."""
+
+
+def _number_classes(distinct: F64, counts: Array) -> bool:
     """Whether numbers stand for classes, going by their values alone."""
-    distinct, counts = np.unique(numbers, return_counts=True)
     if len(distinct) <= 2:
         return True
-    if (distinct % 1 != 0).any() or len(numbers) < LEAST_REPEATS * len(distinct):
+    if (distinct % 1 != 0).any() or counts.sum() < LEAST_REPEATS * len(distinct):
         return False
     numbered = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1
     even = counts.min() >= LEAST_CLASS_ROWS and counts.max() <= MOST_UNEVEN * counts.min()
@@ -200,9 +204,11 @@ def judge_label(name: str, text: SampledText, task: str | None, file: FileMark) 
     numbers = values[np.isfinite(values)]
     numeric = len(numbers) > int(np.count_nonzero(is_word))
     amounts = may_be_amounts
+    is_guess = False
     if amounts and task is None:
         codes = are_codes(text, mark, values) and not _too_varied(text)
-        amounts = numeric and not codes and not _number_classes(numbers)
+        is_guess = numeric and not codes
+        amounts = is_guess and not _number_classes(*np.unique(numbers, return_counts=True))
     if amounts:
         if np.count_nonzero(is_word) > len(numbers):
             example = text.openings.text(int(is_word.argmax()))
@@ -218,6 +224,7 @@ def judge_label(name: str, text: SampledText, task: str | None, file: FileMark) 
         mark=mark,
         missing=missing_level(text, trusted=text.categorical or not numeric) | BY_MEANING,
         value_type=_VALUE_TYPES.get(text.type(), "text"),
+        is_guess=is_guess,
     )
 
 
@@ -235,11 +242,18 @@ def merge_spellings(rule: LabelRule, spellings: Counter[str]) -> Classes:
     for spelling, identity in zip(ranked, rule.identities(ranked), strict=True):
         groups.setdefault(identity, []).append(spelling)
     ordered = [groups[identity] for identity in sorted(groups)]
+    counts = [sum(spellings[spelling] for spelling in group) for group in ordered]
+    numbers = np.array([identity.number for identity in sorted(groups) if not identity.is_word])  # they come first
+    if rule.is_guess and not _number_classes(numbers, np.array(counts[: len(numbers)])):
+        raise HoldsAmounts(
+            f"The label {rule.name!r} looked like classes in a sample of the rows, but holds {len(numbers):,} "
+            "different numbers. Give --task regression, or train on it alone."
+        )
     if len(ordered) > MAX_CLASSES:
         raise too_many_classes(rule.name, len(ordered), numeric=not min(groups).is_word)
     return Classes(
         names=[group[0].strip() for group in ordered],
-        counts=[sum(spellings[spelling] for spelling in group) for group in ordered],
+        counts=counts,
         numbers={spelling: number for number, group in enumerate(ordered) for spelling in group},
         merged=[group for group in ordered if len(group) > 1],
     )

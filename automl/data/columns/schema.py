@@ -19,6 +19,7 @@ from snugfit.automl.data.columns.number_kinds import (
     mark_evidence,
     refuse_mixed_marks,
 )
+from snugfit.automl.data.columns.sparse_rows import judge_sparse
 from snugfit.automl.data.columns.tags import find_tags, tag_cells
 from snugfit.automl.data.columns.vector_kinds import as_vectors, vector_candidates
 from snugfit.automl.data.columns.verdict import Part
@@ -173,6 +174,13 @@ class _Inference:
                 self.builder.add_vectors(column, verdict)
                 self.hard.remove(column)
 
+    def add_sparse_rows(self) -> None:
+        for column in self.hard:
+            if self.sample.names[column] == PAIRS and self.hints[column] == "text":
+                self.builder.add_verdict(column, judge_sparse(self.sample, column), droppable=False)
+                self.hard.remove(column)
+                return
+
     def file_mark(self) -> FileMark:
         separator = self.source.separator
         if (stated := self.options.dialect.decimal) is not None:
@@ -254,5 +262,6 @@ def infer_schema(sample: Sample, options: ReadOptions, every_column: bool = Fals
     inference = _Inference(sample, options, every_column)
     inference.add_plain_numbers()
     inference.add_vectors()
+    inference.add_sparse_rows()
     file = inference.file_mark()
     return inference.schema(file, inference.judge_hard_columns(file))

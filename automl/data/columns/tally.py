@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from snugfit.automl.data.cells.binning import HIGH, LOW, MISSING, OUTSIDE, STRAY, TALLIES
-from snugfit.automl.data.columns.encoder import CATEGORY, ENTRY, Encoder
+from snugfit.automl.data.cells.decimals import ELAPSED, POINTS
+from snugfit.automl.data.columns.encoder import CATEGORY, ENTRY, NUMBER, Encoder
 from snugfit.automl.data.columns.encoding import Observed
 from snugfit.automl.data.sources.names import listed
 from snugfit.automl.units import counted
@@ -46,6 +47,24 @@ class Tally:
             self.cells = observed.tallies.copy()
         else:
             _merge(self.cells, observed.tallies)
+
+    def widen_ranges(self, encoder: Encoder) -> bool:
+        """Give the profile the range of all rows, so that none of them is later out of it. Says whether any grew.
+
+        Percentages and clocks are read by their ranges, which must therefore stay.
+        """
+        if self.cells is None or encoder.profile is None:
+            return False
+        features = encoder.features
+        ranges = encoder.profile.ranges
+        is_plain = (features.part == NUMBER) & (features.style & (POINTS | ELAPSED) == 0)
+        lower = is_plain & (self.cells[:, LOW] < ranges[:, LOW])
+        higher = is_plain & (self.cells[:, HIGH] > ranges[:, HIGH])
+        ranges = ranges.copy()
+        ranges[lower, LOW] = self.cells[lower, LOW]
+        ranges[higher, HIGH] = self.cells[higher, HIGH]
+        encoder.profile = encoder.profile._replace(ranges=ranges)
+        return bool(lower.any() or higher.any())
 
     def troubled(self, encoder: Encoder) -> list[int]:
         """The features that stand for the columns with unreadable cells."""

@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from snugfit.automl.data.cells.numbers import parse_numbers
 from snugfit.automl.data.cells.strings import SPACE, Cells, Strings
-from snugfit.automl.data.sources.csv_rows import CAUSES, NOTE, CsvBlock
+from snugfit.automl.data.sources.csv_rows import BAD, CAUSES, NOTE, CsvBlock
 from snugfit.automl.data.sources.csv_source import CsvSource
 from snugfit.automl.data.sources.source import Chunk, Progress, Scan, Span, Wanted
 from snugfit.automl.data.sources.tokenizer import HASH, TAB
@@ -23,7 +24,8 @@ from snugfit.trainers.online import Sparse
 PAIRS = "index:value"  # the name of the second column
 JUDGED_LINES, JUDGED_PAIRS = 20, 50
 LARGEST_VALUE = 1e15  # stands for infinity, whose square must stay finite in float32
-COMMA, COLON = ord(","), ord(":")
+COMMA, COLON, ZERO, NINE, INFINITY = b",:09i"
+LOWER_CASE = 32  # as a bit
 _NUMBER = rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 _LABEL = re.compile(rb"%s(?:,%s)*+" % (_NUMBER, _NUMBER))
 _PAIR = re.compile(rb"(?:qid|\d++):(?:%s|(?i:nan|[-+]?inf))" % _NUMBER)
@@ -45,23 +47,54 @@ def is_libsvm(head: bytes) -> bool:
 
 
 @kernel
-def _split_label(data: U8, lines: I32x2, bounds: I32x2) -> int:
-    """Returns the first row that is not one label and pairs, or -1. Comments are cut off."""
+def _split_label(data: U8, lines: I32x2, bounds: I32x2, is_bad: U8) -> None:
+    """A row is bad unless it is one label and pairs. Comments are cut off."""
     for row in range(len(lines)):
         start, stop, middle, colons, items = lines[row, 0], lines[row, 1] - 1, lines[row, 0], 0, 0
         for at in range(start, stop, 64):
             stop = min(stop, at + trailing_zeros(equal_mask(data, at, HASH))) if equal_mask(data, at, HASH) else stop
+        commas = 0
         while middle < stop and data[middle] > SPACE:
-            if data[middle] == COMMA:
-                return row
+            commas += data[middle] == COMMA
             middle += 1
         for at in range(middle + 1, stop):
             colons += data[at] == COLON
             items += (data[at] > SPACE) & (data[at - 1] <= SPACE)
-        if colons != items:
-            return row
+        is_bad[row] = commas > 0 or colons != items
         bounds[row, 0], bounds[row, 1], bounds[row, 2] = start, middle + 1, stop + 1
-    return -1
+
+
+class Entries(NamedTuple):
+    """By row."""
+
+    counts: I32  # of the values that are not 0, however they are spelled
+    has_index_zero: U8
+
+
+@kernel
+def _count_entries(data: U8, offsets: I32, entries: Entries) -> None:
+    for row in range(offsets.size - 1):
+        start, stop = offsets[row], offsets[row + 1]
+        for first in range(start, stop, 64):
+            colons = equal_mask(data, first, COLON)
+            while colons and first + trailing_zeros(colons) < stop:
+                colon = first + trailing_zeros(colons)
+                colons &= colons - 1
+                if colon == start or data[colon - 1] > NINE:  # a query id
+                    continue
+                if data[colon - 1] == ZERO and (colon - 1 == start or data[colon - 2] <= SPACE):
+                    entries.has_index_zero[row] = 1
+                at = colon + 1
+                while at < stop and SPACE < data[at] <= ZERO:  # signs, the point and zeros
+                    at += 1
+                if at < stop and (ZERO < data[at] <= NINE or data[at] | LOWER_CASE == INFINITY):
+                    entries.counts[row] += 1
+
+
+def count_entries(strings: Strings) -> Entries:
+    entries = Entries(np.zeros(strings.rows, np.int32), np.zeros(strings.rows, np.uint8))
+    _count_entries(*strings, entries)
+    return entries
 
 
 @kernel
@@ -116,17 +149,20 @@ class LibsvmSource:
         return replace(scan, source=LibsvmSource(scan.source), sample=LibsvmSource(scan.sample))
 
     def chunks(self, span: Span, columns: I32, every_row: bool = False) -> Iterator[Chunk]:
-        return (chunk._replace(parse=functools.partial(_split, chunk)) for chunk in self.lines.chunks(span, columns))
+        for chunk in self.lines.chunks(span, columns):
+            yield chunk._replace(parse=functools.partial(_split, chunk, self.lines.skip_bad_rows))
 
 
-def _split(chunk: Chunk) -> CsvBlock:
+def _split(chunk: Chunk, skip_bad_rows: bool) -> CsvBlock:
     block = chunk.parse()
     assert isinstance(block, CsvBlock)
     bounds = np.empty((block.rows, 3), np.int32)
-    if (bad := _split_label(block.cells.data, block.cells.bounds, bounds)) >= 0:
-        raise InputError(
-            f"{block.locate(bad)}: a LibSVM row holds one label, not several, and then only index:value pairs."
-        )
-    kept = bounds[:, 2] > bounds[:, 0] + 1
-    block.skipped.update(+Counter({CAUSES[NOTE]: int(np.count_nonzero(~kept))}))
+    is_bad = np.empty(block.rows, bool)
+    _split_label(block.cells.data, block.cells.bounds, bounds, is_bad.view(np.uint8))
+    if is_bad.any() and not skip_bad_rows:
+        place = block.locate(int(is_bad.argmax()))
+        raise InputError(f"{place}: a LibSVM row holds one label, not several, and then only index:value pairs.")
+    is_comment = bounds[:, 2] <= bounds[:, 0] + 1
+    block.skipped.update(+Counter({CAUSES[NOTE]: int(is_comment.sum()), BAD: int(is_bad.sum())}))
+    kept = ~is_comment & ~is_bad
     return CsvBlock(block.name, Cells(block.cells.data, bounds[kept], False), block.lines[kept], block.skipped)

@@ -5,7 +5,10 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
+import snugfit
 from snugfit.automl.data.cells.binning import Bins, fit_bins, to_codes
+from snugfit.automl.data.cells.strings import Strings
+from snugfit.automl.data.sources.libsvm import count_entries
 from snugfit.automl.features import crossing
 from snugfit.automl.features.fields import FIRST_CODE, MOST_MEMBERS, field_bins, find_fields
 from snugfit.automl.recipes.crosses import Crosses
@@ -127,3 +130,38 @@ def test_a_label_that_only_pairs_of_columns_explain_is_learned(options, train, r
     predicted = model.predict(matrix[24_000:])
     assert (predicted == labels[24_000:]).mean() > 0.9
     assert model.predict(matrix[[24_000]]) == predicted[0]
+
+
+def test_entries_are_counted_however_they_are_spelled():
+    rows = ["1:1 2:0.50", "0:1.0  10:-5e-1\t20:0", "", "qid:4 3:0.0e5 7:-0 9:nan 12:-Inf", "30:0", "1:0.007 " * 20]
+    entries = count_entries(Strings.of(rows))
+    assert entries.counts.tolist() == [2, 2, 0, 1, 0, 20]
+    assert entries.has_index_zero.tolist() == [0, 1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("zero_based", [True, False])
+def test_a_file_and_its_matrix_get_the_same_predictions(zero_based, train, rng, tmp_path):
+    values = rng.random((1500, 60)).astype(np.float32)
+    values *= rng.random((1500, 60)) < rng.uniform(0.1, 0.6, (1500, 1))
+    label = np.count_nonzero(values, axis=1) / 10 + values[:, 0]
+    matrix = sparse.csr_matrix(values)
+    for name, base in {"own": zero_based, "other": not zero_based}.items():
+        dump_svmlight_file(matrix, label, str(tmp_path / f"{name}.svm"), zero_based=base)
+    model = train(tmp_path / "own.svm", "label").load()
+    from_file = model.predict(tmp_path / "own.svm")
+    assert np.corrcoef(from_file, label)[0, 1] > 0.95
+    np.testing.assert_allclose(model.predict(matrix), from_file, atol=1e-6)
+    with pytest.raises(snugfit.InputError, match=r"59 columns.*at least 60"):
+        model.predict(matrix[:, 1:])
+    if not zero_based:
+        with pytest.raises(snugfit.InputError, match=r"index 0.*zero_based=False"):
+            model.predict(tmp_path / "other.svm")
+
+
+def test_a_bad_sparse_row_can_be_skipped(train, tmp_path):
+    lines = [f"{row % 2} {row % 2 + 1}:1 5:{row}" for row in range(200)]
+    (tmp_path / "rows.svm").write_text("\n".join([*lines, "1 3:1 broken", *lines]))
+    with pytest.raises(snugfit.InputError, match="line 201"):
+        train(tmp_path / "rows.svm", "label")
+    accounting = train(tmp_path / "rows.svm", "label", skip_bad_rows=True).summary["accounting"]
+    assert (accounting["trained_on"], accounting["skipped"]) == (400, 1)

@@ -163,6 +163,14 @@ def test_one_late_letter_of_another_encoding_and_one_rare_class(write, prepare):
         assert (label.classes, label.class_counts) == (["aaa", "bbb", "café"], [ROWS // 2, ROWS // 2 - 1, 1])
 
 
+def test_amounts_that_the_sample_lacks_make_a_regression_and_widen_the_range(write, prepare):
+    rare = {10_001: 12.5, 10_002: 990.25, 10_003: -3.75}
+    data = prepare(write(["x,y", *(f"{rare.get(row, row % 7)},{rare.get(row, 0)}" for row in range(ROWS))]))
+    assert (data.folder / reading.RARE_AMOUNTS).exists()
+    assert data.schema.label.amounts and labels(data).sum() == sum(rare.values())
+    assert data.schema.encoder.profile.ranges.tolist() == [[-3.75, 990.25]]
+
+
 def test_categories_that_lie_between_windows_are_reported(write, prepare):
     runs = lambda row: f"rare{row // 2}" if 10_000 <= row < 10_200 else "usual"  # noqa: E731
     assert "values that a sample of the rows lacked" in prepare(write(plain(runs))).manifest.notes[0]

@@ -41,6 +41,23 @@ def test_samples_are_promoted_to_the_rows_that_the_time_allows(left, all_rows):
     assert proposal.derived and proposal.portion > 2e-3 and (proposal.portion == 1) == all_rows
 
 
+def test_no_settings_are_promoted_twice():
+    tall = planner(10**8, 1000)
+    trials = [finished(1, "quick", 7, portion=1e-4)]
+    trials += [finished(number, "portfolio", loss, portion=1e-3) for number, loss in ((2, 9), (3, 8))]
+    order = []
+    while proposal := tall.promotion(Ledger(trials), 3000):
+        order.append(proposal.promotes)
+        trials.append(finished(len(trials) + 1, "promoted", 6, promotes=proposal.promotes))
+    assert order == [3, 2]
+
+
+def test_the_last_allowed_trial_gets_the_rows_that_the_time_allows():
+    tall = planner(10**8, 1000)
+    first, only = (tall.next(Ledger([]), Schedule(tall.splits, seconds=600, trials=n)).proposal for n in (10, 1))
+    assert only.portion > 10 * first.portion
+
+
 @pytest.mark.parametrize(("loss", "derived"), [(9.5, True), (15, False)])
 def test_derived_features_are_dropped_if_they_do_far_worse_than_none(loss, derived):
     small = planner(10**4, 10)
