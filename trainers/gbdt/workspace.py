@@ -31,7 +31,7 @@ from snugfit.trainers.tree.tiles import (
     share_bytes,
 )
 
-CELLS_A_THREAD = 100_000  # fewer are not worth meeting for
+CELLS_A_THREAD = 200_000  # fewer are not worth meeting for
 CELLS_A_CALL = 4e7  # some tens of milliseconds
 MOST_ROUNDS_A_CALL = 25
 GATHERING_TILES = 4

@@ -21,6 +21,7 @@ BYTES = ir.VectorType(BYTE, 64)
 FLAGS = ir.VectorType(ir.IntType(1), 64)
 WORDS = ir.VectorType(WORD, 8)
 FLOATS = ir.VectorType(FLOAT, 8)
+FEW_BITS = 4  # of a word, that are sooner listed one by one
 REPLACED: set[Any] = set()
 
 
@@ -200,22 +201,44 @@ def _list_by_compressing(call: Call, word: Any, places: Any) -> None:
             write(lane)
 
 
-def _list_by_fours(call: Call, word: Any, places: Any) -> None:
-    """Four are written whether they exist or not, since a branch for each would be mispredicted."""
+def _list_few(call: Call, word: Any, places: Any) -> None:
+    """All FEW_BITS are written whether they exist or not, since a branch for each would be mispredicted."""
     builder = call.builder
-    left = cgutils.alloca_once_value(builder, word)
-    fours = builder.lshr(builder.add(builder.ctpop(builder.or_(word, WORD(1))), WORD(3)), WORD(2))
-    with cgutils.for_range(builder, fours) as loop:
-        for step in range(4):
-            bits = builder.load(left)
-            place = builder.add(builder.trunc(builder.cttz(bits, ir.IntType(1)(0)), INT), call.scalar(1, types.int32))
-            builder.store(place, builder.gep(places, [builder.add(builder.mul(loop.index, WORD(4)), WORD(step))]))
-            builder.store(builder.and_(bits, builder.sub(bits, WORD(1))), left)
+    for step in range(FEW_BITS):
+        place = builder.trunc(builder.cttz(word, ir.IntType(1)(0)), INT)
+        builder.store(builder.add(place, call.scalar(1, types.int32)), builder.gep(places, [WORD(step)]))
+        word = builder.and_(word, builder.sub(word, WORD(1)))
+
+
+def _list_by_bytes(call: Call, word: Any, places: Any) -> None:
+    """A table has the places of each byte's bits."""
+    builder = call.builder
+    vector = ir.VectorType(INT, 8)
+    eight_bytes = ir.VectorType(BYTE, 8)
+    rows = (bytes(bit for bit in range(8) if byte >> bit & 1).ljust(8, b"\0") for byte in range(256))
+    table = call.context.insert_const_bytes(builder.module, b"".join(rows), name="places_of_bits")
+    table = builder.bitcast(table, eight_bytes.as_pointer())
+    first = call.splat(1, types.int32, vector)
+    for shift in range(0, 64, 8):
+        byte = builder.and_(builder.lshr(word, WORD(shift)), WORD(255))
+        found = builder.zext(call.load(builder.gep(table, [byte]), eight_bytes), vector)
+        found = builder.add(found, builder.add(first, ir.Constant(vector, [shift] * 8)))
+        builder.store(found, builder.bitcast(places, vector.as_pointer()), align=1)
+        places = builder.gep(places, [builder.ctpop(byte)])
+
+
+def _list_portably(call: Call, word: Any, places: Any) -> None:
+    builder = call.builder
+    with builder.if_else(builder.icmp_unsigned(">", builder.ctpop(word), WORD(FEW_BITS))) as (many, few):
+        with many:
+            _list_by_bytes(call, word, places)
+        with few:
+            _list_few(call, word, places)
 
 
 @replaces(types.none)
 def list_bits(call: Call) -> None:
-    generate = _list_by_compressing if _has_feature("avx512vbmi2") else _list_by_fours
+    generate = _list_by_compressing if _has_feature("avx512vbmi2") else _list_portably
     generate(call, call.scalar(0, types.int64), call.pointer(2, 3, INT, 64))
 
 
