@@ -18,6 +18,7 @@ from snugfit.trainers.base.arrays import Array
 
 GRAPHS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")  # the quickest first
 TOKENIZER = "tokenizer.json"
+MOST_WAIT_SECONDS = 86_400
 POOLING = "1_Pooling/config.json"
 FOLDER_VARIABLE = "SNUGFIT_TEXT_MODEL"
 MOST_TOKENS = 128  # the time grows with them, and such encoders are trained on no more
@@ -62,9 +63,12 @@ def _from_hub(name: str, fetch: bool) -> Path:
     except (OSError, ValueError):
         if not fetch:
             raise
+    # Mirrors ask for a timeout of decades, which overflows in the client's wait for a connection.
+    hub.constants.HF_HUB_ETAG_TIMEOUT = min(hub.constants.HF_HUB_ETAG_TIMEOUT, MOST_WAIT_SECONDS)
     listed = hub.list_repo_files(name)
-    wanted = [TOKENIZER, POOLING, next((graph for graph in GRAPHS if graph in listed), TOKENIZER)]
-    return Path(hub.snapshot_download(name, allow_patterns=wanted))
+    graphs = [graph for graph in GRAPHS if graph in listed]
+    hub.snapshot_download(name, allow_patterns=[POOLING, *graphs[:1]])
+    return Path(hub.hf_hub_download(name, TOKENIZER)).parent  # last, so that a folder which has it is whole
 
 
 def find_encoder(name: str, fetch: bool = False) -> EncoderFiles:
