@@ -5,6 +5,8 @@ python benchmarks/files.py TRAIN TEST [--max-mem 384M] [--trees 50] [--peers lig
 
 import argparse
 import json
+import os
+import shutil
 import sys
 import tempfile
 import time
@@ -95,6 +97,9 @@ def peer_predict(route, args):
 
 
 def race(args, folder):
+    for path in (args.train, args.test):  # into the page cache, or whoever runs first would pay for the disk
+        with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(file, nowhere)
     cap = ["--max-mem", args.max_mem]
     cache = {"SNUGFIT_CACHE": f"{folder}/cache"}
     run = f"{folder}/run"

@@ -2,7 +2,7 @@
 
 python benchmarks/huge.py FOLDER [--names 157] [--rows 25000] [--columns 4209] [--max-mem 1G] [--time 10m]
 
-The defaults are 330 GB of 17-digit numbers. They take 3 GB of disk, which FOLDER keeps for the next run, and 17 GB for
+The defaults are 324 GB of 17-digit numbers. They take 3 GB of disk, which FOLDER keeps for the next run, and 17 GB for
 the cache. The part lies in the page cache, so the disk's speed is left out. Validation and test rows are other rows.
 """
 
