@@ -1,6 +1,6 @@
 """How soon a whole command on sparse rows reaches the log loss of 100 rounds of a peer. The label has two classes.
 
-python benchmarks/sparse_rows.py TRAIN.svm TEST.svm [--max-mem 512M] [--peer lightgbm] [--bins 2] [--depth 6] [--time 30s]
+python benchmarks/sparse_rows.py TRAIN TEST [--max-mem 512M] [--peer lightgbm] [--bins 2] [--depth 6] [--time 30s]
 
 The peer reads the file itself, has no cap, and by default gets its quickest number of bins. snugfit makes plain fits
 of ever more trees, each from the file. With --time it also searches.
